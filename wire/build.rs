@@ -1,0 +1,15 @@
+//! Compiles the .proto files with protox, so that no `protoc` is needed.
+
+use std::{env, error::Error, fs, path::Path};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let api = protox::compile(["sidecar.proto"], ["proto"])?;
+    fs::write(Path::new(&env::var("OUT_DIR")?).join("api.bin"), api.encode_to_vec())?;
+    tonic_prost_build::configure().btree_map(".").compile_fds(api)?;
+    let peer = protox::compile(["peer.proto"], ["proto"])?;
+    tonic_prost_build::configure().bytes(".").compile_fds(peer)?;
+    Ok(())
+}

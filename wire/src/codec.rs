@@ -1,0 +1,208 @@
+//! The frames between sidecars, with no I/O: numbered, bounded, and compressed by column.
+
+mod rows;
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::{BufMut, Bytes, BytesMut};
+use prost::Message as _;
+
+use self::pb::frame::Body;
+use crate::{Change, Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Reason, Timestamp, limits};
+
+mod pb {
+    tonic::include_proto!("closedts.peer.v1");
+}
+
+/// What one frame says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// Opens each direction of a stream.
+    Hello {
+        /// The cluster that the speaker belongs to.
+        cluster: String,
+        /// Who the speaker claims to be.
+        node: NodeId,
+    },
+    /// Shows that the speaker is alive, and what its clock reads.
+    Heartbeat(Timestamp),
+    /// A delta, or one part of a large one.
+    Delta(Delta),
+}
+
+/// Why a frame ends its stream.
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    /// The bytes are not a `Frame`.
+    #[error("frame is not valid protobuf: {0}")]
+    Protobuf(#[from] prost::DecodeError),
+    /// A frame is missing or repeated.
+    #[error("expected frame {expected}, got frame {got}")]
+    Gap {
+        /// The next number in order.
+        expected: u64,
+        /// The number that the frame has.
+        got: u64,
+    },
+    /// There are more than [`limits::FRAME_ENTRIES`] entries.
+    #[error("frame has more than {} range entries", limits::FRAME_ENTRIES)]
+    TooManyEntries,
+    /// There are more than [`limits::POLICIES`] groups.
+    #[error("frame has more than {} groups", limits::POLICIES)]
+    TooManyGroups,
+    /// A policy's name is longer than [`limits::NAME_BYTES`].
+    #[error("policy name is longer than {} bytes", limits::NAME_BYTES)]
+    NameTooLong,
+    /// A column is corrupt, or would be larger than its rows can fill.
+    #[error("column does not decompress within its size limit: {0}")]
+    Decompress(#[source] std::io::Error),
+    /// A column has too few or too many values.
+    #[error("column does not hold one value for each row")]
+    ColumnLength,
+}
+
+impl Message {
+    /// The bodies of the frames that say this, ready for any stream's [`Encoder`].
+    pub fn encode(self) -> Vec<Bytes> {
+        let bodies = match self {
+            Self::Hello { cluster, node } => {
+                vec![Body::Hello(pb::Hello { cluster, node_id: node.0 })]
+            }
+            Self::Heartbeat(clock) => vec![Body::Heartbeat(pb::Heartbeat { clock: clock.0 })],
+            Self::Delta(mut delta) => {
+                delta.sort();
+                delta.split(limits::FRAME_ENTRIES).into_iter().map(encode_delta).collect()
+            }
+        };
+        let frames = bodies.into_iter().map(|body| pb::Frame { sequence: 0, body: Some(body) });
+        frames.map(|frame| frame.encode_to_vec().into()).collect()
+    }
+}
+
+/// A delta for any number of consumers, encoded once by the first peer that needs it.
+#[derive(Debug)]
+pub struct SharedDelta {
+    delta: Delta,
+    bodies: OnceLock<Vec<Bytes>>,
+}
+
+impl SharedDelta {
+    /// Wraps a delta without encoding it.
+    pub fn new(delta: Delta) -> Arc<Self> {
+        Arc::new(Self { delta, bodies: OnceLock::new() })
+    }
+
+    /// The bodies of its frames.
+    pub fn bodies(&self) -> &[Bytes] {
+        self.bodies.get_or_init(|| Message::Delta(self.delta.clone()).encode())
+    }
+}
+
+impl Change for Arc<SharedDelta> {
+    type Key = RangeId;
+
+    fn delta(&self) -> &Delta {
+        &self.delta
+    }
+
+    fn keys(&self) -> impl Iterator<Item = RangeId> {
+        self.delta.ranges()
+    }
+}
+
+/// Numbers the frames of one direction of a stream.
+#[derive(Debug, Default)]
+pub struct Encoder {
+    sequence: u64,
+}
+
+impl Encoder {
+    /// What goes before `body`: the frame's length, and its number. Protobuf merges concatenated
+    /// messages, so streams can share a body and differ only in this header.
+    pub fn header(&mut self, body: &[u8]) -> Bytes {
+        let numbered = pb::Frame { sequence: self.sequence, body: None };
+        self.sequence += 1;
+        let mut header = BytesMut::with_capacity(16);
+        header.put_u32((numbered.encoded_len() + body.len()) as u32);
+        numbered.encode(&mut header).expect("the buffer grows");
+        header.freeze()
+    }
+}
+
+/// Reads the frames of one direction of a stream, in order.
+#[derive(Debug, Default)]
+pub struct Decoder {
+    sequence: u64,
+}
+
+impl Decoder {
+    /// Decodes a frame without its length. One from a newer version may say nothing.
+    pub fn decode(&mut self, frame: Bytes) -> Result<Option<Message>, FrameError> {
+        let frame = pb::Frame::decode(frame)?;
+        if frame.sequence != self.sequence {
+            return Err(FrameError::Gap { expected: self.sequence, got: frame.sequence });
+        }
+        self.sequence += 1;
+        let message = frame.body.map(|body| match body {
+            Body::Hello(pb::Hello { cluster, node_id }) => {
+                Ok(Message::Hello { cluster, node: NodeId(node_id) })
+            }
+            Body::Heartbeat(heartbeat) => Ok(Message::Heartbeat(Timestamp(heartbeat.clock))),
+            Body::Delta(delta) => decode_delta(delta).map(Message::Delta),
+        });
+        message.transpose()
+    }
+}
+
+fn encode_delta(delta: Delta) -> Body {
+    let groups = delta.groups.into_iter().map(|group| pb::Group {
+        id: group.id.0,
+        policy: group.create,
+        added: rows::encode_values(&group.added, |lai| lai.0),
+        advanced: rows::encode_values(&group.advanced, |growth| growth),
+        closed: group.closed.0,
+    });
+    Body::Delta(pb::Delta {
+        restart: delta.restart,
+        removed: rows::encode_ids(delta.removed.iter().copied()),
+        active: rows::encode_values(&delta.active, |reason| reason as u64),
+        groups: groups.collect(),
+        promises: rows::encode_promises(&delta.promises),
+    })
+}
+
+fn decode_delta(delta: pb::Delta) -> Result<Delta, FrameError> {
+    if delta.groups.len() > limits::POLICIES {
+        return Err(FrameError::TooManyGroups);
+    }
+    let members = delta.groups.iter().flat_map(|group| [&group.added, &group.advanced]);
+    let tables = members.chain([&delta.removed, &delta.active, &delta.promises]).flatten();
+    if tables.map(|rows| u64::from(rows.count)).sum::<u64>() > limits::FRAME_ENTRIES as u64 {
+        return Err(FrameError::TooManyEntries);
+    }
+    Ok(Delta {
+        restart: delta.restart,
+        removed: delta.removed.unwrap_or_default().ids()?,
+        active: delta.active.unwrap_or_default().values(decode_reason)?,
+        groups: delta.groups.into_iter().map(decode_group).collect::<Result<_, _>>()?,
+        promises: delta.promises.unwrap_or_default().promises()?,
+    })
+}
+
+fn decode_group(group: pb::Group) -> Result<GroupDelta, FrameError> {
+    if group.policy.as_ref().is_some_and(|name| name.len() > limits::NAME_BYTES) {
+        return Err(FrameError::NameTooLong);
+    }
+    Ok(GroupDelta {
+        id: GroupId(group.id),
+        create: group.policy,
+        added: group.added.unwrap_or_default().values(Lai)?,
+        advanced: group.advanced.unwrap_or_default().values(|growth| growth)?,
+        closed: Timestamp(group.closed),
+    })
+}
+
+/// A reason from a newer version still makes the range active.
+fn decode_reason(number: u64) -> Reason {
+    i32::try_from(number).ok().and_then(|number| number.try_into().ok()).unwrap_or_default()
+}

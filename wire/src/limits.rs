@@ -1,0 +1,36 @@
+//! Every limit that a store, a peer or a config file can meet.
+
+use std::time::Duration;
+
+/// Bytes in one frame between sidecars.
+pub const FRAME_BYTES: usize = 1 << 20;
+/// Range entries in one frame or `Follow` update. A larger change spans several.
+pub const FRAME_ENTRIES: usize = 1 << 14;
+/// Bytes in one gRPC message.
+pub const MESSAGE_BYTES: usize = 64 << 20;
+/// Ranges that one sender may lead.
+pub const RANGES_PER_SENDER: usize = 1 << 24;
+/// Ranges in one table, from all senders and the store together.
+pub const TABLE_RANGES: usize = 1 << 26;
+/// Leases that one `Publish` call may hold.
+pub const LEASES: usize = 1 << 25;
+/// Followers of one range.
+pub const FOLLOWERS: usize = 1024;
+/// Policies of one sidecar, and so groups of one sender.
+pub const POLICIES: usize = 255;
+/// Bytes in the name of a policy or a cluster.
+pub const NAME_BYTES: usize = 128;
+/// How far ahead of the clock a policy may close.
+pub const LEAD: Duration = Duration::from_secs(30);
+/// Reads in one `Check`, or ranges in one set.
+pub const READS_PER_BATCH: usize = 1 << 20;
+/// Calls that may wait for a timestamp at once.
+pub const WAITERS: usize = 1 << 18;
+/// How long one call may wait.
+pub const WAIT: Duration = Duration::from_secs(600);
+/// `Follow` calls open at once.
+pub const FOLLOW_STREAMS: usize = 64;
+/// Peers in the config file.
+pub const PEERS: usize = 4096;
+/// Incoming QUIC connections that have not yet proved who they are.
+pub const HANDSHAKES: usize = 1024;

@@ -1,0 +1,191 @@
+use std::{
+    collections::BTreeMap,
+    io,
+    net::{SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Duration,
+};
+
+use socket2::{Domain, Socket, Type};
+use tokio::{sync::watch, time::timeout};
+
+use super::{Credentials, Link, LinkError, tls};
+use crate::{NodeId, codec::Message, limits};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
+/// One socket serves every peer. The kernel grants no more than its own maximum.
+const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+
+/// Another sidecar.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// A host or IP address, and a port.
+    pub address: String,
+    /// The DNS name that its certificate must carry.
+    pub name: String,
+}
+
+/// Who a sidecar is, and whom it talks to.
+#[derive(Clone)]
+pub struct Membership {
+    /// This node.
+    pub node: NodeId,
+    /// Peers that name another cluster are refused.
+    pub cluster: String,
+    /// Every other node that is sent to or listened to.
+    pub peers: BTreeMap<NodeId, Peer>,
+    /// What proves this node's identity, and checks the peers'.
+    pub credentials: Credentials,
+}
+
+/// The UDP socket that a sidecar dials from and listens on.
+#[derive(Clone)]
+pub struct Endpoint {
+    quic: quinn::Endpoint,
+    membership: watch::Sender<Membership>,
+}
+
+impl Endpoint {
+    /// Binds the socket. It must be called within a tokio runtime.
+    pub fn bind(address: SocketAddr, membership: Membership) -> io::Result<Self> {
+        let quic = quinn::Endpoint::new(
+            membership.credentials.endpoint.clone(),
+            Some(membership.credentials.server.clone()),
+            udp_socket(address)?,
+            Arc::new(quinn::TokioRuntime),
+        )?;
+        Ok(Self { quic, membership: watch::Sender::new(membership) })
+    }
+
+    /// The bound address.
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.quic.local_addr()
+    }
+
+    /// The current membership, and its changes.
+    pub fn membership(&self) -> watch::Receiver<Membership> {
+        self.membership.subscribe()
+    }
+
+    /// Changes the peers and the credentials. Links that are up keep their TLS session.
+    pub fn reconfigure(&self, membership: Membership) {
+        self.quic.set_server_config(Some(membership.credentials.server.clone()));
+        self.membership.send_replace(membership);
+    }
+
+    /// Makes one attempt to reach a peer, resolving its address anew. Successive `attempt`s take
+    /// turns among the addresses. The peer does not notice until [`Endpoint::greet`].
+    pub async fn dial(&self, peer: &Peer, attempt: usize) -> Result<quinn::Connection, LinkError> {
+        in_time(async {
+            let address = self.resolve(&peer.address, attempt).await?;
+            let config = self.membership.borrow().credentials.client.clone();
+            Ok(self.quic.connect_with(config, address, &peer.name)?.await?)
+        })
+        .await
+    }
+
+    /// Opens the stream on a dialled connection. The peer drops this node's older link.
+    pub async fn greet(
+        &self,
+        node: NodeId,
+        connection: quinn::Connection,
+    ) -> Result<Link, LinkError> {
+        in_time(async {
+            let mut link = Link::new(connection.open_bi().await?, connection);
+            link.send(self.hello()).await.map_err(|error| link.close(error))?;
+            match self.identify(&mut link).await? {
+                answered if answered == node => Ok(link),
+                _ => Err(link.close(LinkError::WrongCertificate(node))),
+            }
+        })
+        .await
+    }
+
+    /// Waits for a connection. Returns `None` once the endpoint is closed.
+    pub async fn accept(&self) -> Option<Incoming> {
+        Some(Incoming { endpoint: self.clone(), incoming: self.quic.accept().await? })
+    }
+
+    /// Tells every peer that this sidecar is going, and waits until they have been told.
+    pub async fn close(&self) {
+        self.quic.close(0u32.into(), b"shutting down");
+        self.quic.wait_idle().await;
+    }
+
+    async fn resolve(&self, address: &str, attempt: usize) -> Result<SocketAddr, LinkError> {
+        let local = self.address()?;
+        let dual_stack = local.is_ipv6() && local.ip().is_unspecified();
+        let found = tokio::net::lookup_host(address)
+            .await
+            .map_err(|source| LinkError::Resolve { address: address.to_owned(), source })?;
+        let usable: Vec<_> =
+            found.filter(|a| dual_stack || a.is_ipv6() == local.is_ipv6()).collect();
+        let turn = attempt.checked_rem(usable.len());
+        turn.map(|turn| usable[turn]).ok_or_else(|| LinkError::AddressFamily(address.to_owned()))
+    }
+
+    fn hello(&self) -> Message {
+        let membership = self.membership.borrow();
+        Message::Hello { cluster: membership.cluster.clone(), node: membership.node }
+    }
+
+    /// Reads the other end's hello, and holds it against its certificate and the peer list.
+    async fn identify(&self, link: &mut Link) -> Result<NodeId, LinkError> {
+        let hello = link.receive().await;
+        hello.and_then(|hello| self.admit(hello, link)).map_err(|error| link.close(error))
+    }
+
+    fn admit(&self, hello: Message, link: &Link) -> Result<NodeId, LinkError> {
+        let Message::Hello { cluster, node } = hello else { return Err(LinkError::OutOfPlace) };
+        let membership = self.membership.borrow();
+        if cluster != membership.cluster {
+            let theirs = cluster.chars().take(limits::NAME_BYTES).collect();
+            return Err(LinkError::OtherCluster { ours: membership.cluster.clone(), theirs });
+        }
+        let peer = membership.peers.get(&node).ok_or(LinkError::UnknownPeer(node))?;
+        if !tls::presented(&link.connection, &peer.name) {
+            return Err(LinkError::WrongCertificate(node));
+        }
+        Ok(node)
+    }
+}
+
+/// A connection that has not yet proved who it is from. Dropping it refuses it.
+pub struct Incoming {
+    endpoint: Endpoint,
+    incoming: quinn::Incoming,
+}
+
+impl Incoming {
+    /// Where it came from.
+    pub fn address(&self) -> SocketAddr {
+        self.incoming.remote_address()
+    }
+
+    /// Finds out which peer is calling, and answers it.
+    pub async fn handshake(self) -> Result<(NodeId, Link), LinkError> {
+        in_time(async {
+            let connection = self.incoming.await?;
+            let mut link = Link::new(connection.accept_bi().await?, connection);
+            let node = self.endpoint.identify(&mut link).await?;
+            link.send(self.endpoint.hello()).await?;
+            Ok((node, link))
+        })
+        .await
+    }
+}
+
+async fn in_time<T>(step: impl Future<Output = Result<T, LinkError>>) -> Result<T, LinkError> {
+    timeout(HANDSHAKE_TIMEOUT, step).await.unwrap_or(Err(LinkError::NoAnswer))
+}
+
+fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+    socket.bind(&address.into())?;
+    Ok(socket.into())
+}

@@ -1,0 +1,205 @@
+use std::{
+    convert::Infallible,
+    io,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use parking_lot::Mutex;
+use quinn::{Connection, ConnectionError, RecvStream, SendStream};
+use tokio::time::{Interval, MissedTickBehavior};
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
+
+use super::{LinkError, LinkHealth};
+use crate::{
+    Change, Delta, Timestamp,
+    codec::{Decoder, Encoder, Message, SharedDelta},
+    limits,
+};
+
+const HEARTBEAT: Duration = Duration::from_millis(200);
+/// Three round trips are added, to leave a distant peer time to repair a loss.
+const SILENCE_DEADLINE: Duration = Duration::from_millis(1200);
+const LENGTH_PREFIX_BYTES: usize = 4;
+
+/// An authenticated stream between two sidecars.
+pub struct Link {
+    pub(super) connection: Connection,
+    reader: Reader,
+    writer: Writer,
+}
+
+impl Link {
+    pub(super) fn new((send, receive): (SendStream, RecvStream), connection: Connection) -> Self {
+        let frames =
+            LengthDelimitedCodec::builder().max_frame_length(limits::FRAME_BYTES).new_read(receive);
+        Self {
+            connection,
+            reader: Reader { frames, decoder: Decoder::default() },
+            writer: Writer { stream: send, encoder: Encoder::default() },
+        }
+    }
+
+    /// Sends `outgoing`, hands each delta that arrives to `incoming`, and exchanges heartbeats,
+    /// until the link fails or `stop` gives a reason to end it. Returns why it ended.
+    ///
+    /// `outgoing` is polled only when the link can take more.
+    pub async fn run(
+        mut self,
+        outgoing: impl Stream<Item = Arc<SharedDelta>>,
+        incoming: impl FnMut(Delta) -> Result<(), LinkError>,
+        stop: impl Future<Output = LinkError>,
+        health: &Mutex<LinkHealth>,
+    ) -> LinkError {
+        health.lock().connect(self.connection.rtt());
+        let error = tokio::select! {
+            biased;
+            reason = stop => reason,
+            silent = watch(&self.connection, health) => silent,
+            Err(error) = self.writer.run(outgoing, health) => error,
+            Err(error) = self.reader.run(incoming, health) => error,
+        };
+        self.close(error)
+    }
+
+    pub(super) async fn send(&mut self, message: Message) -> Result<usize, LinkError> {
+        self.writer.write(&message.encode()).await
+    }
+
+    pub(super) async fn receive(&mut self) -> Result<Message, LinkError> {
+        self.reader.read().await?.0.ok_or(LinkError::OutOfPlace)
+    }
+
+    /// Tells the other end why the link ends. If it spoke first, returns its reason instead.
+    pub(super) fn close(&self, error: LinkError) -> LinkError {
+        match self.connection.close_reason() {
+            None | Some(ConnectionError::LocallyClosed) => {
+                self.connection.close(1u32.into(), error.to_string().as_bytes());
+                error
+            }
+            Some(reason) => reason.into(),
+        }
+    }
+}
+
+struct Writer {
+    stream: SendStream,
+    encoder: Encoder,
+}
+
+impl Writer {
+    async fn run(
+        &mut self,
+        deltas: impl Stream<Item = Arc<SharedDelta>>,
+        health: &Mutex<LinkHealth>,
+    ) -> Result<Infallible, LinkError> {
+        let mut deltas = pin!(deltas);
+        let mut heartbeats = heartbeats();
+        loop {
+            let (bytes, entries) = tokio::select! {
+                biased;
+                _ = heartbeats.tick() => {
+                    (self.write(&Message::Heartbeat(Timestamp::wall()).encode()).await?, 0)
+                }
+                Some(shared) = deltas.next() => {
+                    (self.write_delta(&shared).await?, shared.delta().entries())
+                }
+            };
+            let mut health = health.lock();
+            health.bytes_sent += bytes as u64;
+            health.entries_sent += entries as u64;
+        }
+    }
+
+    async fn write_delta(&mut self, shared: &Arc<SharedDelta>) -> Result<usize, LinkError> {
+        if shared.delta().entries() > limits::FRAME_ENTRIES {
+            // Sorting and compressing a snapshot here would hold up other peers' ticks.
+            let shared = shared.clone();
+            tokio::task::spawn_blocking(move || _ = shared.bodies())
+                .await
+                .map_err(io::Error::from)?;
+        }
+        self.write(shared.bodies()).await
+    }
+
+    /// Not cancel-safe: a link whose write is cancelled must be closed.
+    async fn write(&mut self, bodies: &[Bytes]) -> Result<usize, LinkError> {
+        let mut written = 0;
+        for body in bodies {
+            let mut frame = [self.encoder.header(body), body.clone()];
+            written += frame[0].len() + frame[1].len();
+            self.stream.write_all_chunks(&mut frame).await.map_err(io::Error::from)?;
+        }
+        Ok(written)
+    }
+}
+
+struct Reader {
+    frames: FramedRead<RecvStream, LengthDelimitedCodec>,
+    decoder: Decoder,
+}
+
+impl Reader {
+    async fn run(
+        &mut self,
+        mut incoming: impl FnMut(Delta) -> Result<(), LinkError>,
+        health: &Mutex<LinkHealth>,
+    ) -> Result<Infallible, LinkError> {
+        loop {
+            let (message, bytes) = self.read().await?;
+            {
+                let mut health = health.lock();
+                health.bytes_received += bytes as u64;
+                health.last_heard = Some(Instant::now());
+            }
+            match message {
+                Some(Message::Heartbeat(clock)) => {
+                    health.lock().heartbeat(clock, Timestamp::wall())
+                }
+                Some(Message::Delta(delta)) => {
+                    let large = delta.entries() > limits::FRAME_ENTRIES / 16;
+                    incoming(delta)?;
+                    // Reads from quinn never yield by themselves while data is buffered.
+                    if large {
+                        tokio::task::yield_now().await;
+                    }
+                }
+                Some(Message::Hello { .. }) => return Err(LinkError::OutOfPlace),
+                None => {}
+            }
+        }
+    }
+
+    async fn read(&mut self) -> Result<(Option<Message>, usize), LinkError> {
+        let frame = self.frames.next().await.ok_or(LinkError::Ended)??;
+        let bytes = LENGTH_PREFIX_BYTES + frame.len();
+        Ok((self.decoder.decode(frame.freeze())?, bytes))
+    }
+}
+
+/// Ends when the peer falls silent. Any stream data counts as a sign of life, even part of a frame
+/// or data behind a lost packet. Silence is counted in beats, so this process's own pauses are not.
+async fn watch(connection: &Connection, health: &Mutex<LinkHealth>) -> LinkError {
+    let mut beats = heartbeats();
+    let (mut received, mut silence) = (0, Duration::ZERO);
+    loop {
+        beats.tick().await;
+        let stats = connection.stats();
+        health.lock().round_trip = Some(stats.path.rtt);
+        silence =
+            if stats.frame_rx.stream == received { silence + HEARTBEAT } else { Duration::ZERO };
+        received = stats.frame_rx.stream;
+        if silence >= SILENCE_DEADLINE + 3 * stats.path.min_rtt {
+            return LinkError::Silent;
+        }
+    }
+}
+
+fn heartbeats() -> Interval {
+    let mut interval = tokio::time::interval(HEARTBEAT);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
+}

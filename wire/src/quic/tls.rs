@@ -1,0 +1,178 @@
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use quinn::{
+    ClientConfig, EndpointConfig, ServerConfig, TransportConfig, VarInt,
+    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+};
+use quinn_proto::HashedConnectionIdGenerator;
+use ring::hmac;
+use rustls::{
+    RootCertStore,
+    client::{Resumption, verify_server_name},
+    pki_types::{
+        CertificateDer, PrivateKeyDer, ServerName,
+        pem::{self, PemObject},
+    },
+    server::{ParsedCertificate, WebPkiClientVerifier},
+    version::TLS13,
+};
+
+use super::PROTOCOL;
+use crate::{NodeId, Timestamp, limits};
+
+/// What may be unacknowledged or unread on a link. A completed write means only "buffered", so this
+/// is also how much stale data can stand ahead of the newest state.
+const WINDOW_BYTES: u32 = 512 << 10;
+
+/// The DNS name that a node's certificate carries unless the config gives another.
+pub fn default_name(node: NodeId) -> String {
+    format!("node-{node}")
+}
+
+/// Whether a certificate could carry this name: it is a DNS name or an IP address.
+pub fn is_certificate_name(name: &str) -> bool {
+    ServerName::try_from(name).is_ok()
+}
+
+/// A node's certificate and key, and the authorities that it trusts.
+#[derive(Clone)]
+pub struct Credentials {
+    pub(super) client: ClientConfig,
+    pub(super) server: ServerConfig,
+    pub(super) endpoint: EndpointConfig,
+    expires: Timestamp,
+}
+
+/// Why certificates or a key cannot be used. It never holds key material.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct CredentialsError {
+    /// Which of `ca`, `cert` and `key` is at fault.
+    pub role: &'static str,
+    path: PathBuf,
+    problem: String,
+}
+
+impl Credentials {
+    /// Reads PEM files: one or more authorities, the node's chain with its own certificate first,
+    /// and its key as PKCS#8, SEC1 or PKCS#1.
+    pub fn load(ca: &Path, cert: &Path, key: &Path) -> Result<Self, CredentialsError> {
+        let (ca, cert, key) = (PemFile("ca", ca), PemFile("cert", cert), PemFile("key", key));
+        let mut roots = RootCertStore::empty();
+        for authority in ca.read::<CertificateDer>("a certificate")? {
+            roots.add(authority).map_err(|error| ca.fault(error))?;
+        }
+        let chain = cert.read::<CertificateDer>("a certificate")?;
+        let (_, leaf) =
+            x509_parser::parse_x509_certificate(&chain[0]).map_err(|error| cert.fault(error))?;
+        let seconds = leaf.validity().not_after.timestamp().try_into().unwrap_or(0);
+        let expires = Timestamp::NONE + Duration::from_secs(seconds);
+        let secret = key.read::<PrivateKeyDer>("an unencrypted private key")?.swap_remove(0);
+        let endpoint = endpoint_config(&secret);
+        let (client, server) = tls_configs(Arc::new(roots), chain, secret).map_err(|error| {
+            key.fault(format!("is not a usable key for {}: {error}", cert.1.display()))
+        })?;
+        Ok(Self { client, server, endpoint, expires })
+    }
+
+    /// When the node's certificate stops being valid.
+    pub fn expires(&self) -> Timestamp {
+        self.expires
+    }
+}
+
+struct PemFile<'a>(&'static str, &'a Path);
+
+impl PemFile<'_> {
+    /// Returns at least one item.
+    fn read<T: PemObject>(&self, expected: &str) -> Result<Vec<T>, CredentialsError> {
+        match T::pem_file_iter(self.1).and_then(Iterator::collect::<Result<Vec<T>, _>>) {
+            Ok(items) if !items.is_empty() => Ok(items),
+            Err(pem::Error::Io(error)) => Err(self.fault(error)),
+            // The parser's own errors quote the file, which may be a key.
+            _ => Err(self.fault(format!("expected {expected} in PEM format"))),
+        }
+    }
+
+    fn fault(&self, problem: impl ToString) -> CredentialsError {
+        CredentialsError { role: self.0, path: self.1.to_owned(), problem: problem.to_string() }
+    }
+}
+
+/// Whether the certificate that the other end presented carries `name`. The TLS handshake proves
+/// only that a trusted authority signed a client's certificate.
+pub(super) fn presented(connection: &quinn::Connection, name: &str) -> bool {
+    let matches = || {
+        let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
+        let leaf = ParsedCertificate::try_from(chain.first()?).ok()?;
+        verify_server_name(&leaf, &ServerName::try_from(name).ok()?).ok()
+    };
+    matches().is_some()
+}
+
+fn tls_configs(
+    roots: Arc<RootCertStore>,
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<(ClientConfig, ServerConfig), Box<dyn std::error::Error>> {
+    #[allow(
+        deprecated,
+        reason = "ring lacks only post-quantum key exchange, and builds in seconds"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(&[&TLS13])?
+        .with_root_certificates(roots.clone())
+        .with_client_auth_cert(chain.clone(), key.clone_key())?;
+    client.alpn_protocols = vec![PROTOCOL.to_vec()];
+    // A resumed session would skip the check of a certificate that has since expired.
+    client.resumption = Resumption::disabled();
+
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build()?;
+    let mut server = rustls::ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&TLS13])?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key)?;
+    server.alpn_protocols = vec![PROTOCOL.to_vec()];
+    server.send_tls13_tickets = 0;
+
+    let mut client = ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?));
+    client.transport_config(transport(0));
+    let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?));
+    server
+        .transport_config(transport(1))
+        .max_incoming(limits::HANDSHAKES)
+        .incoming_buffer_size(16 << 10);
+    Ok((client, server))
+}
+
+fn transport(incoming_streams: u32) -> Arc<TransportConfig> {
+    let mut transport = TransportConfig::default();
+    transport
+        .max_concurrent_bidi_streams(incoming_streams.into())
+        .max_concurrent_uni_streams(0u32.into())
+        .datagram_receive_buffer_size(None)
+        .stream_receive_window(WINDOW_BYTES.into())
+        .receive_window(WINDOW_BYTES.into())
+        .send_window(WINDOW_BYTES.into())
+        .initial_rtt(Duration::from_millis(100))
+        .max_idle_timeout(Some(VarInt::from_u32(30_000).into()));
+    Arc::new(transport)
+}
+
+/// With keys that outlive the process, a restarted sidecar resets its peers' old connections at
+/// their next packet, and they need not wait for the silence deadline.
+fn endpoint_config(key: &PrivateKeyDer) -> EndpointConfig {
+    let secret = hmac::Key::new(hmac::HMAC_SHA256, key.secret_der());
+    let reset = hmac::sign(&secret, b"closedts stateless reset");
+    let ids = hmac::sign(&secret, b"closedts connection ids");
+    let ids = u64::from_le_bytes(*ids.as_ref().first_chunk().expect("a tag has 32 bytes"));
+    let reset = hmac::Key::new(hmac::HMAC_SHA256, reset.as_ref());
+    let mut config = EndpointConfig::new(Arc::new(reset));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(ids)));
+    config
+}
