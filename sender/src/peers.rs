@@ -1,0 +1,112 @@
+//! Keeps a link up to every peer.
+
+use std::{
+    collections::BTreeMap,
+    future::pending,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use closedts_wire::{
+    NodeId,
+    quic::{Endpoint, Link, LinkError, LinkHealth, Peer},
+};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use metrics::counter;
+use parking_lot::Mutex;
+use tokio::{
+    task::{AbortHandle, JoinSet},
+    time::{Interval, MissedTickBehavior},
+};
+use tracing::{info, warn};
+
+use crate::{Consumer, Sender};
+
+/// Dials overlap at this pace. Each lasts long enough for a distant peer, yet one that comes back
+/// is found without waiting out QUIC's doubling retransmission timer.
+const DIAL_EVERY: Duration = Duration::from_millis(250);
+
+impl Sender {
+    /// Sends to the endpoint's peers, as they come and go, until the future is dropped.
+    pub async fn send_to_peers(self, endpoint: Endpoint) {
+        let mut membership = endpoint.membership();
+        let mut tasks = JoinSet::new();
+        let mut dialled = BTreeMap::<NodeId, (Peer, AbortHandle)>::new();
+        loop {
+            let peers = membership.borrow_and_update().peers.clone();
+            let outdated = dialled.extract_if(.., |node, (peer, _)| peers.get(node) != Some(peer));
+            for (node, (_, task)) in outdated {
+                task.abort();
+                self.0.links.lock().remove(&node);
+            }
+            for (node, peer) in peers {
+                dialled.entry(node).or_insert_with(|| {
+                    let health = self.0.links.lock().entry(node).or_default().clone();
+                    let dialler = Dialler { endpoint: endpoint.clone(), node, peer, health };
+                    (dialler.peer.clone(), tasks.spawn(dialler.run(self.clone())))
+                });
+            }
+            tokio::select! {
+                _ = membership.changed() => {}
+                Some(_) = tasks.join_next() => {}
+            }
+        }
+    }
+}
+
+struct Dialler {
+    endpoint: Endpoint,
+    node: NodeId,
+    peer: Peer,
+    health: Arc<Mutex<LinkHealth>>,
+}
+
+impl Dialler {
+    async fn run(self, sender: Sender) {
+        let mut pace = tokio::time::interval(DIAL_EVERY);
+        pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let link = self.connect(&mut pace).await;
+            if self.health.lock().announce_up() {
+                info!(peer = self.node.0, "sending");
+            }
+            let deltas = sender.subscribe(Consumer::Peer(self.node));
+            let no_deltas = |_| Err(LinkError::OutOfPlace);
+            self.failed(&link.run(deltas, no_deltas, pending(), &self.health).await);
+        }
+    }
+
+    async fn connect(&self, pace: &mut Interval) -> Link {
+        let mut dials = FuturesUnordered::new();
+        let mut attempts = 0;
+        loop {
+            tokio::select! {
+                _ = pace.tick() => {
+                    dials.push(self.endpoint.dial(&self.peer, attempts));
+                    attempts += 1;
+                }
+                Some(dialled) = dials.next() => {
+                    let greeted = async { self.endpoint.greet(self.node, dialled?).await };
+                    match greeted.await {
+                        Ok(link) => return link,
+                        Err(error) => self.failed(&error),
+                    }
+                }
+            }
+        }
+    }
+
+    fn failed(&self, error: &LinkError) {
+        if let Some(reason) = error.refusal() {
+            counter!("closedts_peers_refused_total", "reason" => reason).increment(1);
+        }
+        if self.health.lock().fail(error, Instant::now()) {
+            warn!(
+                peer = self.node.0,
+                address = self.peer.address,
+                error = error.to_string(),
+                "cannot send"
+            );
+        }
+    }
+}

@@ -1,0 +1,155 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use closedts_wire::{NodeId, Reason, Timestamp, api, codec::SharedDelta, quic::LinkHealth};
+use futures_util::{Stream, stream};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::{ActiveRange, BadPromise, Consumer, ConsumerId, GroupStatus, Policies, Publisher};
+
+const LONGEST_ACTIVE_LISTED: usize = 10;
+
+/// A sidecar's sender: serves `Publish`, and feeds the peers and the local receiver.
+#[derive(Clone)]
+pub struct Sender(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    publisher: Mutex<Publisher>,
+    /// Wakes the consumers after each change.
+    published: watch::Sender<()>,
+    pub(crate) policies: watch::Sender<Policies>,
+    /// Counts `Publish` calls, and has a receiver for each one that is open. It changes only under
+    /// the publisher's lock.
+    calls: watch::Sender<u64>,
+    pub(crate) links: Mutex<BTreeMap<NodeId, Arc<Mutex<LinkHealth>>>>,
+}
+
+/// What a sender is doing. Reading it visits no range.
+#[derive(Clone, Debug)]
+pub struct SenderStatus {
+    /// Whether a `Publish` call is open.
+    pub store_attached: bool,
+    /// The tick that the store would be sent now.
+    pub tick: api::Tick,
+    /// Each policy's group.
+    pub groups: Vec<GroupStatus>,
+    /// How many ranges follow no group, by reason.
+    pub active: BTreeMap<Reason, usize>,
+    /// The few ranges that have been active longest.
+    pub longest_active: Vec<ActiveRange>,
+    /// How many leases are remembered.
+    pub leases: usize,
+    /// The link to each peer.
+    pub peers: BTreeMap<NodeId, LinkHealth>,
+}
+
+impl Sender {
+    /// A sender with no store and no peers.
+    pub fn new(policies: Policies) -> Self {
+        let sender = Self(Arc::new(Shared {
+            publisher: Mutex::default(),
+            published: watch::Sender::new(()),
+            policies: watch::Sender::new(policies.clone()),
+            calls: watch::Sender::new(0),
+            links: Mutex::default(),
+        }));
+        sender.reconfigure(policies);
+        sender
+    }
+
+    /// Changes the interval and the policies from the next tick on. A policy that is left out is
+    /// no longer ticked, and keeps its group.
+    pub fn reconfigure(&self, policies: Policies) {
+        self.change(|publisher| policies.names().for_each(|name| publisher.add_policy(name)));
+        self.0.policies.send_replace(policies);
+    }
+
+    /// A consumer's deltas, starting with the current state. It may be read at any pace.
+    pub fn subscribe(&self, consumer: Consumer) -> impl Stream<Item = Arc<SharedDelta>> + use<> {
+        let id = Some(self.0.publisher.lock().subscribe(consumer));
+        let published = self.0.published.subscribe();
+        stream::unfold(Subscription { sender: self.clone(), id, published }, |mut this| async {
+            Some((this.next().await?, this))
+        })
+    }
+
+    /// What the sender is doing now.
+    pub fn status(&self) -> SenderStatus {
+        let peers =
+            self.0.links.lock().iter().map(|(&id, link)| (id, link.lock().clone())).collect();
+        let tick = self.tick();
+        let publisher = self.0.publisher.lock();
+        SenderStatus {
+            store_attached: self.0.calls.receiver_count() > 0,
+            tick,
+            groups: publisher.groups().collect(),
+            active: publisher.active_counts().clone(),
+            longest_active: publisher.longest_active().take(LONGEST_ACTIVE_LISTED).collect(),
+            leases: publisher.leases(),
+            peers,
+        }
+    }
+
+    pub(crate) fn tick(&self) -> api::Tick {
+        let furthest = self.0.links.lock().values().filter_map(|link| link.lock().round_trip).max();
+        self.0.policies.send_if_modified(|policies| {
+            furthest.inspect(|&round_trip| policies.handle_round_trip(round_trip));
+            false
+        });
+        self.0.policies.borrow().tick(Timestamp::wall())
+    }
+
+    /// Starts a `Publish` call. The result changes when a newer call replaces this one.
+    pub(crate) fn begin_call(&self) -> watch::Receiver<u64> {
+        self.change(|publisher| {
+            publisher.restart();
+            self.0.calls.send_modify(|calls| *calls += 1);
+            self.0.calls.subscribe()
+        })
+    }
+
+    /// Publishes a Promise, unless its call has been replaced.
+    pub(crate) fn publish(
+        &self,
+        call: &watch::Receiver<u64>,
+        promise: api::Promise,
+    ) -> Result<(), BadPromise> {
+        self.change(|publisher| match call.has_changed() {
+            Ok(false) => publisher.handle_promise(promise, Timestamp::wall()),
+            _ => Ok(()),
+        })
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Publisher) -> T) -> T {
+        let result = change(&mut self.0.publisher.lock());
+        self.0.published.send_replace(());
+        result
+    }
+}
+
+struct Subscription {
+    sender: Sender,
+    /// Taken only on drop.
+    id: Option<ConsumerId>,
+    published: watch::Receiver<()>,
+}
+
+impl Subscription {
+    async fn next(&mut self) -> Option<Arc<SharedDelta>> {
+        loop {
+            self.published.mark_unchanged();
+            if let Some(delta) = self.sender.0.publisher.lock().poll_delta(self.id.as_ref()?) {
+                return Some(delta);
+            }
+            self.published.changed().await.ok()?;
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(id) = self.id.take() {
+            self.sender.0.publisher.lock().unsubscribe(id);
+        }
+    }
+}
