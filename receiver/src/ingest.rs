@@ -1,0 +1,192 @@
+mod describe;
+mod groups;
+
+use std::sync::Arc;
+
+use closedts_wire::{Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Timestamp, Update, limits};
+
+pub use self::describe::{GroupStatus, Source, Statement};
+use self::groups::Groups;
+use crate::{
+    Table, TableFull,
+    table::{Claim, Entry, GroupSlot},
+};
+
+/// Entries that one call of [`Ingest::sweep`] looks at.
+const SWEEP_BATCH: u32 = 4096;
+
+/// Applies senders' deltas to a [`Table`].
+///
+/// Give it each sender's deltas in order, and [`Delta::restart`] when a sender's stream ends or one
+/// of its deltas is refused. After a restart, call [`sweep`](Self::sweep) until it is done.
+pub struct Ingest {
+    table: Arc<Table>,
+    groups: Groups,
+    /// The slot that the sweep looks at next.
+    cursor: u32,
+}
+
+/// Why a delta was refused. The part before the fault has been applied, which is safe.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum BadDelta {
+    #[error("group {0} was not created")]
+    UnknownGroup(GroupId),
+    #[error("range {range} is not a member of group {group}")]
+    NotAMember { range: RangeId, group: GroupId },
+    #[error("the LAI of range {0} overflows")]
+    LaiOverflow(RangeId),
+    #[error("the timestamp of group {0} goes down")]
+    TimestampWentDown(GroupId),
+    #[error("a sender may have at most {} groups", limits::POLICIES)]
+    TooManyGroups,
+    #[error("a sender may name at most {} ranges", limits::RANGES_PER_SENDER)]
+    TooManyRanges,
+    #[error(transparent)]
+    TableFull(#[from] TableFull),
+}
+
+impl Default for Ingest {
+    /// The writer of a new, empty table.
+    fn default() -> Self {
+        Self { table: Arc::new(Table::new()), groups: Groups::default(), cursor: 0 }
+    }
+}
+
+impl Ingest {
+    /// The table that this writes to.
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    /// Applies a sender's delta, and returns it with absolute LAIs.
+    pub fn handle_delta(&mut self, sender: NodeId, mut delta: Delta) -> Result<Delta, BadDelta> {
+        if delta.restart {
+            self.groups.freeze(sender);
+        }
+        for &range in &delta.removed {
+            let Self { table, groups, .. } = self;
+            table.update(range, |entry| withdraw(table, groups, entry, sender));
+        }
+        for &(range, reason) in &delta.active {
+            let group = self.groups.of_active(sender, &self.table)?;
+            self.claim(sender, range, Claim::active(group, reason))?;
+        }
+        for group in &mut delta.groups {
+            self.handle_members(sender, group)?;
+        }
+        for &(range, promise) in &delta.promises {
+            self.table.update(range, |entry| entry.keep(promise));
+        }
+        for group in delta.groups.iter().filter(|group| group.closed != Timestamp::NONE) {
+            self.close(sender, group)?;
+        }
+        if self.groups.claims(sender) > limits::RANGES_PER_SENDER {
+            return Err(BadDelta::TooManyRanges);
+        }
+        Ok(delta)
+    }
+
+    /// Applies one item of another table's feed.
+    pub fn handle_update(&mut self, update: Update) -> Result<(), BadDelta> {
+        if update.restart_all {
+            self.restart_all();
+        }
+        self.handle_delta(update.sender, update.delta).map(drop)
+    }
+
+    /// Restarts every sender, for when the feed that this table copies has ended.
+    pub fn restart_all(&mut self) {
+        self.groups.freeze_all();
+    }
+
+    /// Whether entries still belong to frozen groups.
+    pub fn needs_sweep(&self) -> bool {
+        self.groups.any_frozen()
+    }
+
+    /// Takes one batch of entries out of frozen groups. They keep their promises, and are freed if
+    /// they have no replica.
+    pub fn sweep(&mut self) {
+        let Self { table, groups, cursor } = self;
+        let end = table.slots_end();
+        let batch = *cursor..end.min(*cursor + SWEEP_BATCH);
+        *cursor = if batch.end < end { batch.end } else { 0 };
+        for slot in batch {
+            let frozen = |entry: &Entry| {
+                let claim = entry.claims.iter().find(|claim| groups.is_frozen(claim.group))?;
+                Some((entry.range, groups.sender(claim.group)))
+            };
+            if let Some((range, sender)) = table.inspect_slot(slot, frozen) {
+                table.update(range, |entry| withdraw(table, groups, entry, sender));
+            }
+        }
+    }
+
+    fn handle_members(&mut self, sender: NodeId, delta: &mut GroupDelta) -> Result<(), BadDelta> {
+        let group = match &delta.create {
+            Some(policy) => self.groups.create(sender, delta.id, policy, &self.table)?,
+            None => self.groups.find(sender, delta.id)?,
+        };
+        for &(range, lai) in &delta.added {
+            self.claim(sender, range, Claim::member(group, lai))?;
+        }
+        for (range, growth) in std::mem::take(&mut delta.advanced) {
+            let lai = self.table.update(range, |entry| advance(&self.table, entry, group, growth));
+            let lai = lai.flatten().ok_or(BadDelta::NotAMember { range, group: delta.id })?;
+            delta.added.push((range, lai?));
+        }
+        Ok(())
+    }
+
+    fn claim(&mut self, sender: NodeId, range: RangeId, claim: Claim) -> Result<(), TableFull> {
+        let Self { table, groups, .. } = self;
+        table.upsert(range, |_, entry| {
+            withdraw(table, groups, entry, sender);
+            groups.join(claim.group);
+            entry.claims.insert(0, claim);
+        })
+    }
+
+    fn close(&mut self, sender: NodeId, delta: &GroupDelta) -> Result<(), BadDelta> {
+        let group = self.groups.find(sender, delta.id)?;
+        if delta.closed < self.table.group_closed(group) {
+            return Err(BadDelta::TimestampWentDown(delta.id));
+        }
+        self.table.set_group_closed(group, delta.closed);
+        Ok(())
+    }
+}
+
+/// Ends the sender's claim, and no one else's.
+fn withdraw(table: &Table, groups: &mut Groups, entry: &mut Entry, sender: NodeId) {
+    if let Some(index) = entry.claims.iter().position(|claim| groups.sender(claim.group) == sender)
+    {
+        groups.leave(end_claim(table, entry, index).group);
+    }
+}
+
+/// Gives a member a new LAI. Returns `None` if the range is not a member.
+fn advance(
+    table: &Table,
+    entry: &mut Entry,
+    group: GroupSlot,
+    growth: u64,
+) -> Option<Result<Lai, BadDelta>> {
+    let index = entry.claims.iter().position(|claim| claim.group == group)?;
+    let Some(lai) = entry.claims[index].lai()?.0.checked_add(growth).map(Lai) else {
+        return Some(Err(BadDelta::LaiOverflow(entry.range)));
+    };
+    end_claim(table, entry, index);
+    entry.claims.insert(0, Claim::member(group, lai));
+    Some(Ok(lai))
+}
+
+/// A member keeps the pair that it had, before its group's timestamp moves on.
+fn end_claim(table: &Table, entry: &mut Entry, index: usize) -> Claim {
+    let claim = entry.claims.remove(index);
+    if let Some(promise) = table.promise_of(&claim) {
+        entry.keep(promise);
+    }
+    claim
+}

@@ -1,0 +1,78 @@
+use closedts_wire::{Lai, Timestamp, api};
+
+/// What a read does. Only a plain one can be served by a follower.
+pub type ReadKind = api::read::Kind;
+
+/// A read that a replica is asked to serve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Read {
+    /// The timestamp to read at.
+    pub timestamp: Timestamp,
+    /// A transaction's global uncertainty limit, or its write timestamp if that is higher.
+    /// It must be closed too.
+    pub uncertainty_limit: Timestamp,
+    /// What the read does.
+    pub kind: ReadKind,
+}
+
+impl Read {
+    /// A plain read, with no uncertainty, at a timestamp that the client chose.
+    #[inline]
+    pub fn at(timestamp: Timestamp) -> Self {
+        Self { timestamp, uncertainty_limit: Timestamp::NONE, kind: ReadKind::Plain }
+    }
+
+    /// The newest timestamp whose writes the read depends on.
+    #[inline]
+    pub fn limit(&self) -> Timestamp {
+        self.timestamp.max(self.uncertainty_limit)
+    }
+
+    #[inline]
+    pub(crate) fn suits_a_follower(&self) -> bool {
+        self.kind == ReadKind::Plain && self.timestamp != Timestamp::NONE
+    }
+}
+
+impl From<&api::Read> for Read {
+    fn from(read: &api::Read) -> Self {
+        Self {
+            timestamp: Timestamp(read.timestamp),
+            uncertainty_limit: Timestamp(read.uncertainty_limit),
+            // The generated getter would take an unknown kind for a plain one.
+            kind: read.kind.try_into().unwrap_or(ReadKind::Write),
+        }
+    }
+}
+
+/// Why a follower may not serve a read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// No promise held here reaches the read.
+    #[error("the replica has closed only {closed}")]
+    NotClosed {
+        /// The newest timestamp that the replica can serve.
+        closed: Timestamp,
+    },
+    /// A promise reaches the read, at a LAI that the replica has not applied.
+    #[error("the replica has closed only {closed} until it applies LAI {lai}")]
+    Behind {
+        /// The newest timestamp that the replica can serve.
+        closed: Timestamp,
+        /// A LAI that will suffice.
+        lai: Lai,
+    },
+    /// The node has no replica of the range, or one whose snapshot is half installed.
+    #[error("this node has no replica that can serve")]
+    NoReplica,
+    /// The read is not plain.
+    #[error("only the leaseholder can serve this kind of read")]
+    LeaseholderOnly,
+}
+
+impl Refusal {
+    /// Whether the same read may be served here if it waits.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::NotClosed { .. } | Self::Behind { .. })
+    }
+}

@@ -1,0 +1,157 @@
+//! The tokio layer around the table.
+
+mod check;
+mod follow;
+mod grpc;
+mod peers;
+mod report;
+mod turns;
+
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use closedts_wire::{Change, Delta, NodeId, RangeId, codec::SharedDelta, limits, quic::LinkHealth};
+use futures_util::{Stream, StreamExt};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, Semaphore, watch};
+use tracing::error;
+
+use self::turns::Turns;
+use crate::{BadDelta, Feed, GroupStatus, ReplicaState, Source, Table};
+
+/// A sidecar's receiver: applies its peers' deltas, and serves `Report`, `Check` and `Follow`.
+#[derive(Clone)]
+pub struct Receiver(Arc<Shared>);
+
+struct Shared {
+    table: Arc<Table>,
+    feed: Mutex<Feed>,
+    /// Wakes the `Follow` calls after each change.
+    changed: watch::Sender<()>,
+    needs_sweep: Notify,
+    links: Mutex<BTreeMap<NodeId, Arc<peers::Inbound>>>,
+    reports: Turns,
+    /// False while the table's replicas belong to a `Report` call that has ended.
+    replicas_valid: AtomicBool,
+    waiters: Semaphore,
+    verdicts: check::VerdictCounters,
+}
+
+/// What a receiver is doing. Reading it visits no range.
+#[derive(Clone, Debug)]
+pub struct ReceiverStatus {
+    /// Whether a `Report` call is open.
+    pub store_attached: bool,
+    /// How many ranges have a replica or a sender.
+    pub ranges: usize,
+    /// Each sender's groups.
+    pub groups: Vec<GroupStatus>,
+    /// Calls that wait for a timestamp.
+    pub waiters: usize,
+    /// Open `Follow` calls.
+    pub followers: usize,
+    /// The link from each peer that has ever connected.
+    pub peers: BTreeMap<NodeId, LinkHealth>,
+}
+
+impl Default for Receiver {
+    /// A receiver with an empty table. Install the metrics recorder first.
+    fn default() -> Self {
+        let feed = Feed::default();
+        Self(Arc::new(Shared {
+            table: feed.ingest().table().clone(),
+            feed: Mutex::new(feed),
+            changed: watch::Sender::new(()),
+            needs_sweep: Notify::new(),
+            links: Mutex::default(),
+            reports: Turns::default(),
+            replicas_valid: AtomicBool::new(false),
+            waiters: Semaphore::new(limits::WAITERS),
+            verdicts: check::VerdictCounters::new(),
+        }))
+    }
+}
+
+impl Receiver {
+    /// Applies this node's own deltas, until they end or the future is dropped.
+    pub async fn receive_local(self, node: NodeId, deltas: impl Stream<Item = Arc<SharedDelta>>) {
+        let mut deltas = pin!(deltas);
+        while let Some(shared) = deltas.next().await {
+            for (index, part) in
+                shared.delta().clone().split(limits::FRAME_ENTRIES).into_iter().enumerate()
+            {
+                if index > 0 {
+                    tokio::task::yield_now().await;
+                }
+                if let Err(error) = self.apply(node, part) {
+                    return error!(%error, "cannot apply this node's own promises");
+                }
+            }
+        }
+    }
+
+    /// Frees what ended streams leave behind, until the future is dropped.
+    pub async fn sweep(self) {
+        loop {
+            self.0.needs_sweep.notified().await;
+            while self.sweep_batch() {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// What the receiver is doing now.
+    pub fn status(&self) -> ReceiverStatus {
+        let peers = self
+            .0
+            .links
+            .lock()
+            .iter()
+            .map(|(&id, link)| (id, link.health.lock().clone()))
+            .collect();
+        let ranges = self.0.table.ranges();
+        let feed = self.0.feed.lock();
+        ReceiverStatus {
+            store_attached: self.table().is_some(),
+            ranges,
+            groups: feed.ingest().groups().collect(),
+            waiters: limits::WAITERS - self.0.waiters.available_permits(),
+            followers: feed.followers(),
+            peers,
+        }
+    }
+
+    /// Where a range's replica stands, and where its promises come from.
+    pub fn describe(&self, range: RangeId) -> (Option<ReplicaState>, Vec<Source>) {
+        // No delta applies under this lock, so the two agree.
+        let feed = self.0.feed.lock();
+        let replica = self.table().and_then(|table| table.state(table.replica(range)?));
+        (replica, feed.ingest().sources(range))
+    }
+
+    fn apply(&self, sender: NodeId, delta: Delta) -> Result<(), BadDelta> {
+        self.change(|feed| feed.handle_delta(sender, delta))
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Feed) -> T) -> T {
+        let mut feed = self.0.feed.lock();
+        let result = change(&mut feed);
+        if feed.ingest().needs_sweep() {
+            self.0.needs_sweep.notify_one();
+        }
+        drop(feed);
+        self.0.changed.send_replace(());
+        result
+    }
+
+    fn sweep_batch(&self) -> bool {
+        let mut feed = self.0.feed.lock();
+        feed.sweep();
+        let more = feed.ingest().needs_sweep();
+        MutexGuard::unlock_fair(feed);
+        more
+    }
+}

@@ -1,0 +1,338 @@
+//! Each range has an [`Entry`], under a lock of its own, and a [`Cell`] that publishes the result
+//! to readers, who take no lock. A cell points at its group's timestamp and does not copy it, which
+//! is why a tick need not visit it.
+
+mod cell;
+mod entry;
+#[cfg(test)]
+mod loom_tests;
+mod sets;
+mod wait;
+
+use std::{collections::BTreeSet, sync::atomic::Ordering};
+
+use closedts_wire::{Lai, Promise, RangeId, Timestamp, limits};
+use dashmap::DashMap;
+
+use self::cell::{Cell, Following};
+pub(crate) use self::{
+    cell::MAX_GROUPS,
+    entry::{Claim, Entry, GroupSlot},
+};
+pub use self::{sets::TooStale, wait::Wait};
+use crate::{
+    Read, Refusal,
+    arena::{Arena, Slots},
+    sync::{AtomicU64, Mutex},
+    table::entry::Presence,
+};
+
+/// Growing a shard blocks its readers, so each is kept small.
+const SHARDS: usize = if cfg!(test) { 2 } else { 512 };
+
+/// Which timestamp each replica of one node can serve.
+///
+/// To serve a read, ask first, then take the storage snapshot, then check in that snapshot that
+/// the keys belong to the range.
+pub struct Table {
+    index: DashMap<Key, u32, foldhash::fast::RandomState>,
+    slots: parking_lot::Mutex<Slots>,
+    cells: Arena<Cell>,
+    entries: Arena<Mutex<Entry>>,
+    groups: Arena<Group>,
+    /// Tells waiters apart.
+    tickets: AtomicU64,
+}
+
+/// Aligned like the slot beside it, so that the index has no padding.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(4))]
+struct Key(RangeId);
+
+#[derive(Default)]
+struct Group {
+    closed: AtomicU64,
+    /// Members with a waiting read, by the timestamp that would wake it.
+    alarms: Mutex<BTreeSet<(Timestamp, u32)>>,
+}
+
+/// A handle to a replica in the table that gave it out. Once the replica is removed the handle
+/// refuses, even if the range gets a replica again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Replica {
+    pub(crate) slot: u32,
+    generation: u32,
+}
+
+impl Replica {
+    /// A small number that no other replica in the table has at the same time.
+    pub fn index(self) -> u32 {
+        self.slot
+    }
+}
+
+/// Where a replica stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReplicaState {
+    /// The LAI that it has applied.
+    pub applied: Lai,
+    /// The newest timestamp that it can serve.
+    pub closed: Timestamp,
+}
+
+/// The table has [`limits::TABLE_RANGES`] ranges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a table holds at most {} ranges", limits::TABLE_RANGES)]
+pub struct TableFull;
+
+impl Table {
+    pub(crate) fn new() -> Self {
+        Self {
+            index: DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS),
+            slots: Default::default(),
+            cells: Arena::default(),
+            entries: Arena::default(),
+            groups: Arena::default(),
+            tickets: AtomicU64::new(0),
+        }
+    }
+
+    /// May the replica serve the read? If so, returns its closed timestamp.
+    #[inline]
+    pub fn check(&self, replica: Replica, read: &Read) -> Result<Timestamp, Refusal> {
+        match self.closed(replica) {
+            Some(closed) if read.limit() <= closed && read.suits_a_follower() => Ok(closed),
+            _ => self.check_locked(Some(replica), read),
+        }
+    }
+
+    /// [`check`](Self::check), for the range's current replica.
+    #[inline]
+    pub fn check_range(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
+        match self.replica(range) {
+            Some(replica) => self.check(replica, read),
+            None => self.check_locked(None, read),
+        }
+    }
+
+    /// The newest timestamp that the replica can serve, unless it can serve nothing.
+    #[inline]
+    pub fn closed(&self, replica: Replica) -> Option<Timestamp> {
+        let cell = self.cells.get(replica.slot);
+        cell.read(replica.generation, |group| self.group_closed(group))
+            .or_else(|| self.state(replica).map(|state| state.closed))
+    }
+
+    /// What the replica has applied and can serve, unless it can serve nothing.
+    #[cold]
+    pub fn state(&self, replica: Replica) -> Option<ReplicaState> {
+        let entry = self.entries.get(replica.slot).lock();
+        self.state_of(replica, &entry)
+    }
+
+    /// The range's replica, if this node has one.
+    #[inline]
+    pub fn replica(&self, range: RangeId) -> Option<Replica> {
+        // The guard keeps the slot from passing to another range meanwhile.
+        let slot = self.index.get(&Key(range))?;
+        self.replica_in(*slot)
+    }
+
+    /// Every replica. Ones that come or go meanwhile may be missed.
+    pub fn replicas(&self) -> impl Iterator<Item = Replica> {
+        (0..self.slots_end()).filter_map(|slot| self.replica_in(slot))
+    }
+
+    /// How many ranges have a replica or a sender.
+    pub fn ranges(&self) -> usize {
+        self.index.len()
+    }
+
+    /// Gives the range a replica, or reports on the one that it has, as [`apply`](Self::apply) does.
+    pub fn report(&self, range: RangeId, applied: Promise) -> Result<Replica, TableFull> {
+        self.upsert(range, |slot, entry| {
+            entry.apply(applied.lai);
+            self.cells.get(slot).admit(applied.closed);
+            Replica { slot, generation: self.cells.get(slot).generation() }
+        })
+    }
+
+    /// Reports what a storage snapshot taken now would see: the applied LAI, and the closed
+    /// timestamp that the applied commands carried. Each keeps its maximum.
+    #[inline]
+    pub fn apply(&self, replica: Replica, applied: Promise) {
+        self.update_replica(replica, |entry| {
+            entry.apply(applied.lai);
+            self.cells.get(replica.slot).raise(applied.closed);
+        });
+    }
+
+    /// Makes the replica serve nothing until the next [`apply`](Self::apply).
+    pub fn suspend(&self, replica: Replica) {
+        self.update_replica(replica, Entry::suspend);
+    }
+
+    /// Forgets the replica. Promises stay with their LAIs while a sender names the range.
+    pub fn remove(&self, replica: Replica) {
+        let range = self.update_replica(replica, |entry| {
+            entry.presence = Presence::Absent;
+            entry.range
+        });
+        range.inspect(|&range| self.free_if_vacant(range));
+    }
+
+    #[cold]
+    fn check_locked(&self, replica: Option<Replica>, read: &Read) -> Result<Timestamp, Refusal> {
+        if !read.suits_a_follower() {
+            return Err(Refusal::LeaseholderOnly);
+        }
+        let replica = replica.ok_or(Refusal::NoReplica)?;
+        let entry = self.entries.get(replica.slot).lock();
+        let ReplicaState { applied, closed } =
+            self.state_of(replica, &entry).ok_or(Refusal::NoReplica)?;
+        if read.limit() <= closed {
+            return Ok(closed);
+        }
+        let reaching = self.promises(&entry).filter(|promise| promise.closed >= read.limit());
+        match reaching.map(|promise| promise.lai).min() {
+            Some(lai) if lai > applied => Err(Refusal::Behind { closed, lai }),
+            _ => Err(Refusal::NotClosed { closed }),
+        }
+    }
+
+    fn state_of(&self, replica: Replica, entry: &Entry) -> Option<ReplicaState> {
+        let cell = self.cells.get(replica.slot);
+        let applied = entry.serving().filter(|_| cell.generation() == replica.generation)?;
+        let groups = entry.usable_groups().map(|group| self.group_closed(group));
+        Some(ReplicaState { applied, closed: groups.fold(cell.settled(), Timestamp::max) })
+    }
+
+    fn promises(&self, entry: &Entry) -> impl Iterator<Item = Promise> {
+        let standing = entry.claims.iter().filter_map(|claim| self.promise_of(claim));
+        entry.kept.iter().copied().chain(standing)
+    }
+
+    #[inline]
+    fn replica_in(&self, slot: u32) -> Option<Replica> {
+        Some(Replica { slot, generation: self.cells.get(slot).occupant()? })
+    }
+}
+
+/// What [`Ingest`](crate::Ingest) needs.
+impl Table {
+    #[inline]
+    pub(crate) fn group_closed(&self, group: GroupSlot) -> Timestamp {
+        Timestamp(self.groups.get(group.0).closed.load(Ordering::Acquire))
+    }
+
+    /// The caller has already moved every member that the timestamp is not promised for.
+    pub(crate) fn set_group_closed(&self, group: GroupSlot, closed: Timestamp) {
+        self.groups.get(group.0).closed.store(closed.0, Ordering::Release);
+        self.ring_alarms(group, closed);
+    }
+
+    /// What a member is promised as its group stands now.
+    pub(crate) fn promise_of(&self, claim: &Claim) -> Option<Promise> {
+        claim.lai().map(|lai| Promise { lai, closed: self.group_closed(claim.group) })
+    }
+
+    pub(crate) fn slots_end(&self) -> u32 {
+        self.slots.lock().end()
+    }
+
+    pub(crate) fn inspect_slot<T>(&self, slot: u32, look: impl FnOnce(&Entry) -> T) -> T {
+        look(&self.entries.get(slot).lock())
+    }
+
+    pub(crate) fn inspect<T>(&self, range: RangeId, look: impl FnOnce(&Entry) -> T) -> Option<T> {
+        self.index.get(&Key(range)).map(|slot| self.inspect_slot(*slot, look))
+    }
+
+    /// Changes the range's entry, if it has one.
+    pub(crate) fn update<T>(
+        &self,
+        range: RangeId,
+        change: impl FnOnce(&mut Entry) -> T,
+    ) -> Option<T> {
+        let (result, vacant) = {
+            let slot = self.index.get(&Key(range))?;
+            self.update_slot(*slot, |entry| (change(entry), entry.is_vacant()))
+        };
+        if vacant {
+            self.free_if_vacant(range);
+        }
+        Some(result)
+    }
+
+    /// Changes the range's entry, which is created if need be. The change must not leave it vacant.
+    pub(crate) fn upsert<T>(
+        &self,
+        range: RangeId,
+        change: impl FnOnce(u32, &mut Entry) -> T,
+    ) -> Result<T, TableFull> {
+        let slot = match self.index.get(&Key(range)) {
+            Some(slot) => slot,
+            None => self
+                .index
+                .entry(Key(range))
+                .or_try_insert_with(|| self.allocate(range))?
+                .downgrade(),
+        };
+        Ok(self.update_slot(*slot, |entry| change(*slot, entry)))
+    }
+}
+
+/// The one way to change an entry.
+impl Table {
+    #[inline]
+    fn update_replica<T>(
+        &self,
+        replica: Replica,
+        change: impl FnOnce(&mut Entry) -> T,
+    ) -> Option<T> {
+        let cell = self.cells.get(replica.slot);
+        self.update_slot(replica.slot, |entry| {
+            (cell.occupant() == Some(replica.generation)).then(|| change(entry))
+        })
+    }
+
+    #[inline]
+    fn update_slot<T>(&self, slot: u32, change: impl FnOnce(&mut Entry) -> T) -> T {
+        let mut entry = self.entries.get(slot).lock();
+        self.disarm(slot, &entry);
+        let result = change(&mut entry);
+        let cell = self.cells.get(slot);
+        cell.raise(entry.prune());
+        cell.follow(following(&entry));
+        if entry.waiters.is_some() {
+            self.rearm(slot, &mut entry);
+        }
+        result
+    }
+
+    fn allocate(&self, range: RangeId) -> Result<u32, TableFull> {
+        let slot = self.slots.lock().allocate(limits::TABLE_RANGES).ok_or(TableFull)?;
+        self.entries.get(slot).lock().reuse_for(range);
+        Ok(slot)
+    }
+
+    fn free_if_vacant(&self, range: RangeId) {
+        let is_vacant = |_: &Key, slot: &u32| self.inspect_slot(*slot, Entry::is_vacant);
+        if let Some((_, slot)) = self.index.remove_if(&Key(range), is_vacant) {
+            self.entries.get(slot).lock().reuse_for(RangeId::default());
+            if !self.cells.get(slot).is_worn_out() {
+                self.slots.lock().free(slot);
+            }
+        }
+    }
+}
+
+#[inline]
+fn following(entry: &Entry) -> Following {
+    let mut groups = entry.usable_groups();
+    match (entry.presence, groups.next(), groups.next()) {
+        (Presence::Absent, ..) => Following::ABSENT,
+        (Presence::Suspended(_), ..) | (_, _, Some(_)) => Following::ASK_ENTRY,
+        (_, group, None) => Following::group(group.unwrap_or(GroupSlot::NONE)),
+    }
+}

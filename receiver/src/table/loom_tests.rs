@@ -1,0 +1,101 @@
+//! Every interleaving of a reader with the table's writers.
+
+use std::sync::Arc;
+
+use closedts_wire::{Delta, GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp};
+use loom::thread;
+
+use crate::{Ingest, Replica, Table};
+
+const RANGE: RangeId = RangeId(7);
+const SENDER: NodeId = NodeId(1);
+
+fn tick(closed: u64, lai: Option<u64>) -> Delta {
+    let group = GroupDelta {
+        create: Some("regional".into()),
+        added: lai.map(|lai| (RANGE, Lai(lai))).into_iter().collect(),
+        closed: Timestamp(closed),
+        ..GroupDelta::new(GroupId(0))
+    };
+    Delta { groups: vec![group], ..Delta::default() }
+}
+
+fn applied(lai: u64) -> Promise {
+    Promise { lai: Lai(lai), closed: Timestamp::NONE }
+}
+
+/// A replica at LAI 5, in a group that has closed 100 at that LAI.
+fn member() -> (Ingest, Arc<Table>, Replica) {
+    let mut ingest = Ingest::default();
+    let table = ingest.table().clone();
+    let replica = table.report(RANGE, applied(5)).unwrap();
+    ingest.handle_delta(SENDER, tick(100, Some(5))).unwrap();
+    (ingest, table, replica)
+}
+
+#[test]
+fn a_reader_never_pairs_an_old_lai_with_a_newer_timestamp() {
+    loom::model(|| {
+        let (mut ingest, table, replica) = member();
+        let writer =
+            thread::spawn(move || ingest.handle_delta(SENDER, tick(200, Some(6))).unwrap());
+        assert_eq!(table.closed(replica), Some(Timestamp(100)));
+        writer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_reader_never_sees_the_timestamp_of_a_reused_group() {
+    loom::model(|| {
+        let (mut ingest, table, replica) = member();
+        let writer = thread::spawn(move || {
+            ingest.handle_delta(SENDER, Delta::restart()).unwrap();
+            ingest.sweep();
+            ingest.handle_delta(NodeId(2), tick(900, None)).unwrap();
+        });
+        assert_eq!(table.closed(replica), Some(Timestamp(100)));
+        writer.join().unwrap();
+    });
+}
+
+#[test]
+fn closed_never_goes_down_while_the_replica_catches_up() {
+    loom::model(|| {
+        let (mut ingest, table, replica) = member();
+        let store = table.clone();
+        let writer =
+            thread::spawn(move || ingest.handle_delta(SENDER, tick(200, Some(6))).unwrap());
+        let store = thread::spawn(move || store.apply(replica, applied(6)));
+        let (first, second) = (table.closed(replica), table.closed(replica));
+        assert!(Some(Timestamp(100)) <= first && first <= second);
+        writer.join().unwrap();
+        store.join().unwrap();
+        assert_eq!(table.closed(replica), Some(Timestamp(200)));
+    });
+}
+
+#[test]
+fn a_handle_never_reads_the_replica_that_takes_its_place() {
+    loom::model(|| {
+        let (_ingest, table, replica) = member();
+        let store = table.clone();
+        let store = thread::spawn(move || {
+            store.remove(replica);
+            store.report(RANGE, Promise { lai: Lai(9), closed: Timestamp(900) }).unwrap();
+        });
+        assert!(matches!(table.closed(replica), None | Some(Timestamp(100))));
+        store.join().unwrap();
+    });
+}
+
+#[test]
+fn a_waiter_never_misses_its_tick() {
+    loom::model(|| {
+        let (mut ingest, table, replica) = member();
+        let writer = thread::spawn(move || ingest.handle_delta(SENDER, tick(200, None)).unwrap());
+        // A lost wake-up is a deadlock, which loom reports.
+        loom::future::block_on(table.wait(replica, Timestamp(200)));
+        assert_eq!(table.closed(replica), Some(Timestamp(200)));
+        writer.join().unwrap();
+    });
+}
