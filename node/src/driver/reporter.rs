@@ -1,0 +1,54 @@
+use std::{mem, sync::Arc};
+
+use closedts_receiver::Replica;
+use closedts_wire::{RangeId, api};
+
+use super::BATCH;
+use crate::node::Shared;
+
+/// Tells the sidecar what the replicas have applied. That serves only its `Check` and diagnosis.
+pub(crate) struct Reporter {
+    node: Arc<Shared>,
+    removed: Vec<RangeId>,
+    changed: Vec<Replica>,
+}
+
+impl Reporter {
+    pub(super) fn new(node: Arc<Shared>) -> Self {
+        Self { node, removed: Vec::new(), changed: Vec::new() }
+    }
+
+    pub(super) fn start(&mut self, replicas: Vec<Replica>) {
+        self.changed = replicas;
+    }
+
+    /// Takes on what has changed, unless the last tick's reports are still being sent.
+    pub(crate) fn handle_tick(&mut self) {
+        if self.removed.is_empty() && self.changed.is_empty() {
+            let mut agenda = self.node.agenda.lock();
+            (self.removed, self.changed) =
+                (mem::take(&mut agenda.removed), mem::take(&mut agenda.unreported));
+        }
+    }
+
+    pub(crate) fn poll_report(&mut self) -> Option<api::ReplicaReport> {
+        let removed = self.removed.split_off(self.removed.len().saturating_sub(BATCH));
+        let room = if self.removed.is_empty() { BATCH } else { 0 };
+        let changed = self.changed.split_off(self.changed.len().saturating_sub(room));
+        (!removed.is_empty() || !changed.is_empty()).then(|| api::ReplicaReport {
+            removed: removed.into_iter().map(|range| range.0).collect(),
+            replicas: changed.into_iter().filter_map(|replica| self.describe(replica)).collect(),
+        })
+    }
+
+    fn describe(&self, replica: Replica) -> Option<api::Replica> {
+        let mut place = self.node.replicas.get(replica).lock();
+        let live = place.as_mut().filter(|live| live.replica == replica && !live.installing)?;
+        live.unreported = false;
+        Some(api::Replica {
+            range_id: live.id.0,
+            applied_lai: live.applied.lai.0,
+            log_closed: live.applied.closed.0,
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! What a Rust store links to close timestamps and to serve follower reads.
+//!
+//! - A [`Node`] has a [`Clock`] and a [`Range`] for each replica. Its [`Driver`] talks to the
+//!   sidecar on a thread of its own, and no write or read ever waits for that.
+//! - The leaseholder starts a [`Write`], evaluates it, and turns it into a [`Command`] for the log.
+//! - Every replica applies each command to its [`RangeState`], commits that with the data, and then
+//!   calls [`Range::applied`].
+//! - [`Range::route`] says whether a read is served here, and as what.
+//!
+//! Everything can be called from plain threads, and whatever waits has a blocking form.
+
+mod agenda;
+mod blocking;
+mod clock;
+mod driver;
+mod error;
+mod link;
+mod live;
+#[cfg(test)]
+mod loom_tests;
+mod node;
+mod range;
+mod replicated;
+mod settings;
+mod shared_leases;
+mod sync;
+mod tracker;
+mod uncertainty;
+
+pub use clock::{Clock, ClockAhead};
+pub use closedts_receiver::{Read, ReadKind, Refusal, TooStale};
+pub use closedts_wire::{Lai, NodeId, Promise, RangeId, Timestamp};
+pub use driver::Driver;
+pub use error::{AcquireError, MergeError, OpenError, Unavailable};
+pub use link::Link;
+pub use node::{Node, NodeStatus};
+pub use range::{LeaseholderRead, Permit, Range, Route, Snapshot, Write};
+pub use replicated::{
+    Applied, Command, DecodeError, Lease, LeaseRecord, LeaseRequest, Merge, NewRange, RangeState,
+    Rejected, RightSideBehind, StaleRequest,
+};
+pub use settings::Settings;
+pub use uncertainty::{Limits, Uncertainty};

@@ -1,0 +1,242 @@
+//! What the library remembers about one replica. It is all under that replica's lock.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use closedts_receiver::Replica;
+use closedts_wire::{Lai, NodeId, Promise, RangeId, Reason, Timestamp};
+use event_listener::Event;
+
+use crate::{
+    RangeState,
+    replicated::Term,
+    settings::{Placement, Policy},
+    tracker::Tracker,
+};
+
+pub(crate) struct Live {
+    /// Whose this is. Replicas take turns in one place.
+    pub(crate) replica: Replica,
+    pub(crate) id: RangeId,
+    pub(crate) placement: Arc<Placement>,
+    pub(crate) applied: Promise,
+    pub(crate) generation: u64,
+    pub(crate) lease_sequence: u64,
+    pub(crate) lease_start: Timestamp,
+    pub(crate) holder: NodeId,
+    /// A shared lease's epoch, or a per-range lease's expiration.
+    term: u64,
+    lease_is_shared: bool,
+    pub(crate) tenure: Tenure,
+    pub(crate) freeze: Freeze,
+    pub(crate) installing: bool,
+    /// The range's own floor. It never goes down.
+    pub(crate) floor: Timestamp,
+    /// The oldest write after the published LAI. The agenda or the driver holds a reminder for it.
+    pub(crate) due: Timestamp,
+    pub(crate) told: Told,
+    /// The next tick will look at the range.
+    pub(crate) urgent: bool,
+    /// The sidecar has not been told this per-range lease's expiration.
+    pub(crate) renewed: bool,
+    pub(crate) unreported: bool,
+    pub(crate) busy: Option<Box<Busy>>,
+}
+
+const _: () = assert!(size_of::<Option<Live>>() <= 112, "there is one for each replica");
+
+/// Whether the range's latest lease is this incarnation's to use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    Vacant,
+    Foreign,
+    /// It names this incarnation, but was there when the replica was opened. What was closed or
+    /// proposed under it is not known, so it is never resumed.
+    Found,
+    Held,
+    /// A command that replaces it has been proposed, and may apply at any time.
+    Surrendered,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Freeze {
+    No,
+    Proposed,
+    Applied,
+}
+
+/// What the sidecar was last told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Told {
+    Nothing,
+    /// It has the range under an old lease, policy or followers.
+    Outdated,
+    Inactive,
+    WriteInFlight,
+    Frozen,
+    Transferring,
+}
+
+/// The state of a range that has been written lately.
+#[derive(Default)]
+pub(crate) struct Busy {
+    pub(crate) evaluating: Tracker,
+    /// In LAI order.
+    pub(crate) proposed: VecDeque<Proposed>,
+    /// The last closed timestamp put on a command.
+    pub(crate) carried: Timestamp,
+    /// The last promise sent for the range alone.
+    pub(crate) promised: Promise,
+    /// Wakes leaseholder reads when a write leaves.
+    pub(crate) settled: Option<Event>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Proposed {
+    pub(crate) lai: Lai,
+    /// Nothing at or above this may be closed at an earlier LAI.
+    pub(crate) at: Timestamp,
+    /// It changes which keys the range holds.
+    pub(crate) reshapes: bool,
+}
+
+impl Live {
+    /// A replica with no lease. Follow with `adopt`.
+    pub(crate) fn new(replica: Replica, id: RangeId, placement: Arc<Placement>) -> Self {
+        Self {
+            replica,
+            id,
+            placement,
+            applied: Promise::default(),
+            generation: 0,
+            lease_sequence: 0,
+            lease_start: Timestamp::NONE,
+            holder: NodeId::default(),
+            term: 0,
+            lease_is_shared: false,
+            tenure: Tenure::Vacant,
+            freeze: Freeze::No,
+            installing: false,
+            floor: Timestamp::NONE,
+            due: Timestamp::MAX,
+            told: Told::Nothing,
+            urgent: false,
+            renewed: false,
+            unreported: false,
+            busy: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.placement.policy
+    }
+
+    /// No new write may be at or below this.
+    #[inline]
+    pub(crate) fn write_floor(&self) -> Timestamp {
+        self.floor.max(self.policy().floor())
+    }
+
+    #[inline]
+    pub(crate) fn term(&self) -> Term {
+        match self.lease_is_shared {
+            true => Term::Shared { epoch: self.term },
+            false => Term::Until(Timestamp(self.term)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn busy(&mut self) -> &mut Busy {
+        self.busy.get_or_insert_default()
+    }
+
+    /// Whether the sidecar should have the range.
+    pub(crate) fn is_led_here(&self) -> bool {
+        matches!(self.tenure, Tenure::Held | Tenure::Surrendered)
+    }
+
+    /// Why nothing at all may be closed.
+    pub(crate) fn stopped(&self) -> Option<(Told, Reason)> {
+        match (self.tenure, self.freeze) {
+            (Tenure::Surrendered, _) => Some((Told::Transferring, Reason::LeaseTransfer)),
+            (_, Freeze::No) => None,
+            _ => Some((Told::Frozen, Reason::Frozen)),
+        }
+    }
+
+    /// No write that is evaluating, or proposed and not yet applied, is below this.
+    pub(crate) fn oldest_unapplied(&self) -> Timestamp {
+        self.busy.as_ref().map_or(Timestamp::MAX, |busy| {
+            busy.proposed.iter().fold(busy.evaluating.bound(), |oldest, write| oldest.min(write.at))
+        })
+    }
+
+    pub(crate) fn outdate(&mut self) {
+        if self.told != Told::Nothing {
+            self.told = Told::Outdated;
+        }
+    }
+
+    /// Whether the state is no older than the last one adopted.
+    #[inline]
+    pub(crate) fn precedes(&self, state: &RangeState) -> bool {
+        (self.lease_sequence, self.applied.lai) <= (state.lease_sequence, state.lai)
+    }
+
+    /// Takes on a newer state. Returns whether the sidecar should hear of it in the next tick.
+    ///
+    /// Proposals are settled by the state alone: each one that it has passed either applied or
+    /// never can. So a command, a batch and a snapshot are all the same here.
+    #[inline]
+    pub(crate) fn adopt(&mut self, state: &RangeState, me: (NodeId, u64)) -> bool {
+        let reshaped =
+            (self.lease_sequence, self.generation) != (state.lease_sequence, state.generation);
+        self.applied = state.applied();
+        self.floor = self.floor.max(state.write_floor());
+        if let Some(busy) = &mut self.busy {
+            while busy.proposed.pop_front_if(|write| reshaped || write.lai <= state.lai).is_some() {
+            }
+            busy.wake_readers();
+        }
+        let same_term = state.lease.is_none_or(|lease| lease.term == self.term());
+        (reshaped || !same_term || self.freeze == Freeze::Proposed) && self.adopt_rare(state, me)
+    }
+
+    #[cold]
+    fn adopt_rare(&mut self, state: &RangeState, me: (NodeId, u64)) -> bool {
+        if let Some(lease) = state.lease {
+            if state.lease_sequence != self.lease_sequence {
+                let is_mine = (lease.holder, lease.incarnation) == me;
+                self.tenure = if is_mine { Tenure::Held } else { Tenure::Foreign };
+                self.outdate();
+            }
+            self.renewed |= lease.term != self.term();
+            (self.holder, self.lease_is_shared, self.term) = match lease.term {
+                Term::Shared { epoch } => (lease.holder, true, epoch),
+                Term::Until(expiration) => (lease.holder, false, expiration.0),
+            };
+        }
+        (self.lease_sequence, self.generation) = (state.lease_sequence, state.generation);
+        self.lease_start = state.lease_start;
+        let may_freeze = self.busy.as_ref().is_some_and(|busy| !busy.proposed.is_empty());
+        self.freeze = match self.freeze {
+            _ if state.freeze.is_some() => Freeze::Applied,
+            Freeze::Proposed if may_freeze => Freeze::Proposed,
+            _ => Freeze::No,
+        };
+        self.is_led_here() || self.told != Told::Nothing
+    }
+}
+
+impl Busy {
+    #[inline]
+    pub(crate) fn wake_readers(&mut self) {
+        if let Some(settled) = self.settled.take() {
+            settled.notify(usize::MAX);
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.evaluating.is_empty() && self.proposed.is_empty()
+    }
+}

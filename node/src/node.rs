@@ -1,0 +1,202 @@
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use closedts_receiver::{Ingest, PerReplica, Read, Refusal, Table, TooStale};
+use closedts_wire::{NodeId, RangeId, Timestamp};
+use futures_util::Stream;
+
+use crate::{
+    Clock, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState, Settings,
+    agenda::Agenda, live::Live, replicated::Term, settings::Placements,
+    shared_leases::SharedLeases, sync::Mutex,
+};
+
+/// Allowed for a promise to reach a follower, on top of the time between ticks.
+const PROPAGATION: Duration = Duration::from_millis(25);
+
+/// One run of a storage node. Clones share everything.
+#[derive(Clone)]
+pub struct Node(pub(crate) Arc<Shared>);
+
+/// Locks are taken in the order: a replica, the agenda, the placements.
+pub(crate) struct Shared {
+    pub(crate) id: NodeId,
+    pub(crate) incarnation: u64,
+    pub(crate) clock: Clock,
+    pub(crate) table: Arc<Table>,
+    pub(crate) replicas: PerReplica<Mutex<Option<Live>>>,
+    pub(crate) agenda: Mutex<Agenda>,
+    pub(crate) placements: parking_lot::Mutex<Placements>,
+    pub(crate) leases: SharedLeases,
+    /// The latest expiration of any lease that this incarnation has held.
+    latest_expiration: AtomicU64,
+    pub(crate) status: parking_lot::Mutex<NodeStatus>,
+}
+
+/// How the node stands with its sidecar.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeStatus {
+    /// The time between ticks, while a sidecar is attached and has ticked.
+    pub interval: Option<Duration>,
+    /// Why the link to the sidecar last failed, until it works again.
+    pub error: Option<String>,
+    /// Ranges led here that do not close, because the sidecar does not know their policy.
+    pub withheld: BTreeMap<RangeId, String>,
+}
+
+impl Node {
+    /// Starts a new incarnation of a node. [Connect](Driver::connect) the driver to the sidecar.
+    pub fn new(id: NodeId, clock: Clock) -> (Self, Driver) {
+        Self::with_incarnation(id, rand::random(), clock)
+    }
+
+    /// Like [`new`](Self::new), for a store that must be deterministic. No earlier run of this node
+    /// may have had the same `incarnation`.
+    pub fn with_incarnation(id: NodeId, incarnation: u64, clock: Clock) -> (Self, Driver) {
+        let ingest = Ingest::default();
+        let shared = Arc::new(Shared {
+            id,
+            incarnation,
+            clock,
+            table: ingest.table().clone(),
+            replicas: PerReplica::default(),
+            agenda: Mutex::default(),
+            placements: Default::default(),
+            leases: SharedLeases::default(),
+            latest_expiration: AtomicU64::new(0),
+            status: Default::default(),
+        });
+        (Self(shared.clone()), Driver::new(shared, ingest))
+    }
+
+    /// The node's id.
+    pub fn id(&self) -> NodeId {
+        self.0.id
+    }
+
+    /// The node's clock.
+    pub fn clock(&self) -> &Clock {
+        &self.0.clock
+    }
+
+    /// How the node stands with its sidecar.
+    pub fn status(&self) -> NodeStatus {
+        self.0.status.lock().clone()
+    }
+
+    /// Opens a replica: a new range, one read from disk, or one that a snapshot created.
+    ///
+    /// A lease in the state is never resumed. If this incarnation has removed a replica of the
+    /// range, the state must be no older than that replica's was.
+    pub fn open(&self, state: &RangeState, settings: &Settings) -> Result<Range, OpenError> {
+        let placement = self.0.placements.lock().get(settings);
+        Range::open(&self.0, state, placement, false)
+    }
+
+    /// The range's replica, if it is open.
+    pub fn range(&self, id: RangeId) -> Option<Range> {
+        Some(Range::new(self.0.clone(), id, self.0.table.replica(id)?))
+    }
+}
+
+/// Leases.
+impl Node {
+    /// A request that renews this node's shared lease for `duration` from now, or takes a new one.
+    /// The duration should be well above the longest lead.
+    pub fn heartbeat(&self, duration: Duration) -> LeaseRequest {
+        let Shared { id, incarnation, clock, leases, .. } = &*self.0;
+        leases.record(*id).heartbeat(*incarnation, clock.now() + duration)
+    }
+
+    /// Learns of any node's shared lease, once the record is committed. Older news is ignored.
+    pub fn observe(&self, record: &LeaseRecord) {
+        let is_own = (record.holder, record.incarnation) == self.0.identity();
+        self.0.leases.observe(record, is_own);
+        if is_own {
+            self.0.note_expiration(record.expiration);
+        }
+    }
+
+    /// A node's shared lease, if it is valid now: this node's own to [acquire](Range::acquire) a
+    /// range with, or another's to [transfer](Range::transfer) one to.
+    pub fn shared_lease(&self, holder: NodeId) -> Option<Lease> {
+        let lease = self.0.leases.record(holder).lease(self.0.clock.now())?;
+        (holder != self.0.id || lease.incarnation == self.0.incarnation).then_some(lease)
+    }
+
+    /// A lease of this node's for one range, which lasts `duration` from now.
+    pub fn range_lease(&self, duration: Duration) -> Lease {
+        let term = Term::Until(self.0.clock.now() + duration);
+        Lease { holder: self.0.id, incarnation: self.0.incarnation, term }
+    }
+}
+
+/// Follower reads. None of these calls the sidecar.
+impl Node {
+    /// [`Range::check`], by range id.
+    #[inline]
+    pub fn check(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
+        self.0.table.check_range(range, read)
+    }
+
+    /// For a bounded-staleness read: the newest timestamp that this node's replicas of all the
+    /// ranges can serve, if it is not older than `oldest`.
+    pub fn negotiate(&self, ranges: &[RangeId], oldest: Timestamp) -> Result<Timestamp, TooStale> {
+        self.0.table.negotiate(ranges, oldest)
+    }
+
+    /// For change feeds and backups: the lowest closed timestamp over the ranges, each time that it
+    /// rises. A slow reader gets the newest. It ends with an error if a replica is removed.
+    pub fn watch(
+        &self,
+        ranges: &[RangeId],
+    ) -> impl Stream<Item = Result<Timestamp, TooStale>> + use<'_> {
+        self.0.table.watch(ranges)
+    }
+
+    /// For routing: a timestamp that healthy followers can be expected to serve now under a policy.
+    /// It is a forecast, not a promise. There is none unless the sidecar is ticking the policy.
+    pub fn expected_closed(&self, policy: &str) -> Option<Timestamp> {
+        let interval = self.0.status.lock().interval?;
+        Some(self.target(policy)? - interval - PROPAGATION)
+    }
+
+    /// What a tick would close now under a policy, once the sidecar has named that policy.
+    pub fn target(&self, policy: &str) -> Option<Timestamp> {
+        let placements = self.0.placements.lock();
+        let target =
+            placements.policies.iter().find(|p| p.name == policy)?.target(self.0.clock.now());
+        (target != Timestamp::NONE).then_some(target)
+    }
+}
+
+impl Shared {
+    #[inline]
+    pub(crate) fn identity(&self) -> (NodeId, u64) {
+        (self.id, self.incarnation)
+    }
+
+    /// The expiration of a lease of this incarnation's. An epoch that has ended counts as expired.
+    #[inline]
+    pub(crate) fn expiration(&self, term: Term) -> Timestamp {
+        match (term, self.leases.own()) {
+            (Term::Until(expiration), _) => expiration,
+            (Term::Shared { epoch }, (own, expiration)) if epoch == own => expiration,
+            _ => Timestamp::NONE,
+        }
+    }
+
+    pub(crate) fn note_expiration(&self, expiration: Timestamp) {
+        self.latest_expiration.fetch_max(expiration.0, Ordering::AcqRel);
+    }
+
+    pub(crate) fn latest_expiration(&self) -> Timestamp {
+        Timestamp(self.latest_expiration.load(Ordering::Acquire))
+    }
+}

@@ -1,0 +1,185 @@
+//! A replica's life: opening, applying, snapshots and removal.
+
+mod lease;
+mod read;
+mod reshape;
+mod write;
+
+use std::{fmt, sync::Arc};
+
+use closedts_receiver::Replica;
+use closedts_wire::RangeId;
+
+pub use self::{
+    read::{LeaseholderRead, Permit, Route},
+    write::Write,
+};
+use crate::{
+    OpenError, RangeState, Settings, Unavailable,
+    live::{Live, Tenure, Told},
+    node::Shared,
+    replicated::Term,
+    settings::Placement,
+};
+
+/// A handle to this node's replica of a range. It refuses everything once the replica is removed.
+#[derive(Clone)]
+pub struct Range {
+    node: Arc<Shared>,
+    id: RangeId,
+    replica: Replica,
+}
+
+/// A snapshot that is being installed. The replica serves nothing until one is finished.
+#[must_use = "the replica serves nothing until the snapshot is finished"]
+pub struct Snapshot(Range);
+
+impl Range {
+    pub(crate) fn new(node: Arc<Shared>, id: RangeId, replica: Replica) -> Self {
+        Self { node, id, replica }
+    }
+
+    /// Only a range that has never existed before may use the lease that it opens with.
+    pub(crate) fn open(
+        node: &Arc<Shared>,
+        state: &RangeState,
+        placement: Arc<Placement>,
+        is_new: bool,
+    ) -> Result<Self, OpenError> {
+        if node.table.replica(state.id).is_some() {
+            return Err(OpenError::AlreadyOpen(state.id));
+        }
+        let replica = node.table.report(state.id, state.applied())?;
+        let range = Self::new(node.clone(), state.id, replica);
+        let mut place = node.replicas.get(replica).lock();
+        if place.as_ref().is_some_and(|live| live.replica == replica) {
+            return Err(OpenError::AlreadyOpen(state.id));
+        }
+        let live = place.insert(Live::new(replica, state.id, placement));
+        range.adopt(live, state);
+        if live.tenure == Tenure::Held && !is_new {
+            live.tenure = Tenure::Found;
+        }
+        drop(place);
+        Ok(range)
+    }
+
+    /// The range's id.
+    pub fn id(&self) -> RangeId {
+        self.id
+    }
+
+    /// Reports the replica's state after one or more commands. Call it once a storage snapshot
+    /// would see their effects, and not before. Follower reads can use the new LAI at once.
+    ///
+    /// # Panics
+    ///
+    /// If the state is another range's.
+    #[inline]
+    pub fn applied(&self, state: &RangeState) {
+        self.with_any(|live| (!live.installing).then(|| self.adopt(live, state)));
+    }
+
+    /// Call this before a snapshot starts to replace the replica's data.
+    pub fn begin_snapshot(&self) -> Snapshot {
+        self.with_any(|live| {
+            live.installing = true;
+            self.node.table.suspend(self.replica);
+            self.node.agenda.lock().add(|agenda| &mut agenda.removed, self.id);
+        });
+        Snapshot(self.clone())
+    }
+
+    /// Changes the range's policy or followers. Its floor stays where the old policy left it.
+    pub fn configure(&self, settings: &Settings) {
+        let placement = self.node.placements.lock().get(settings);
+        self.with_any(|live| {
+            if !Arc::ptr_eq(&live.placement, &placement) {
+                self.look_again(live);
+                live.floor = live.write_floor();
+                live.placement = placement;
+                live.outdate();
+            }
+        });
+    }
+
+    /// Forgets the replica. Call it before the data is deleted, or after a merge took the data over.
+    pub fn remove(&self) {
+        let mut place = self.node.replicas.get(self.replica).lock();
+        let Some(mut live) = place.take_if(|live| live.replica == self.replica) else { return };
+        let mut agenda = self.node.agenda.lock();
+        agenda.add(|agenda| &mut agenda.removed, self.id);
+        if live.is_led_here() || live.told != Told::Nothing {
+            agenda.add(|agenda| &mut agenda.dropped, self.id);
+        }
+        drop(agenda);
+        self.node.table.remove(self.replica);
+        live.busy().wake_readers();
+    }
+
+    #[inline]
+    fn adopt(&self, live: &mut Live, state: &RangeState) {
+        assert_eq!(state.id, self.id, "the state is another range's");
+        if !live.precedes(state) {
+            return;
+        }
+        if live.adopt(state, self.node.identity()) {
+            self.look_again(live);
+            if let (Tenure::Held, Term::Until(expiration)) = (live.tenure, live.term()) {
+                self.node.note_expiration(expiration);
+            }
+        }
+        self.node.table.apply(self.replica, live.applied);
+        if !live.unreported {
+            live.unreported = true;
+            self.node.agenda.lock().add(|agenda| &mut agenda.unreported, self.replica);
+        }
+    }
+
+    /// Makes the next tick look at the range. A floor that is read after this is at least every
+    /// timestamp that is closed without looking.
+    fn look_again(&self, live: &mut Live) {
+        if !live.urgent {
+            live.urgent = true;
+            self.node.agenda.lock().add(|agenda| &mut agenda.urgent, self.replica);
+        }
+    }
+
+    /// Runs `act` under the replica's lock, unless it is removed or installing a snapshot.
+    #[inline]
+    fn with<T, E: From<Unavailable>>(
+        &self,
+        act: impl FnOnce(&mut Live) -> Result<T, E>,
+    ) -> Result<T, E> {
+        match &mut *self.node.replicas.get(self.replica).lock() {
+            Some(live) if live.replica == self.replica && !live.installing => act(live),
+            _ => Err(Unavailable::NoReplica.into()),
+        }
+    }
+
+    /// Runs `act` under the replica's lock, unless it is removed.
+    #[inline]
+    fn with_any<T>(&self, act: impl FnOnce(&mut Live) -> T) -> Option<T> {
+        let mut place = self.node.replicas.get(self.replica).lock();
+        place.as_mut().filter(|live| live.replica == self.replica).map(act)
+    }
+}
+
+impl Snapshot {
+    /// Call this once the snapshot's data and state are visible.
+    ///
+    /// If the snapshot skips a merge, delete the state of each replica that it covers in the same
+    /// commit, and remove those replicas first.
+    pub fn finish(self, state: &RangeState) {
+        self.0.with_any(|live| {
+            (live.installing, live.unreported) = (false, false);
+            self.0.adopt(live, state);
+        });
+    }
+}
+
+impl fmt::Debug for Range {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Range").field(&self.id.0).finish()
+    }
+}

@@ -1,0 +1,256 @@
+use closedts_wire::{Lai, Promise, RangeId, Timestamp};
+
+use super::{Action, Command, Lease, Operation, Ordered, Term};
+
+/// The small state that the store keeps with each replica's data, and sends in its snapshots.
+///
+/// [`apply`](Self::apply) each command to it, commit the result together with the command's data,
+/// and then tell the library with [`Range::applied`](crate::Range::applied).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RangeState {
+    pub(crate) id: RangeId,
+    pub(crate) lai: Lai,
+    /// The greatest closed timestamp that an applied command carried.
+    pub(crate) closed: Timestamp,
+    /// At least all that earlier leases closed or served, for any of the range's keys.
+    pub(crate) floor: Timestamp,
+    pub(crate) lease: Option<Lease>,
+    /// Counts leases.
+    pub(crate) lease_sequence: u64,
+    /// At least the local timestamp of every value that another holder or another range wrote.
+    pub(crate) lease_start: Timestamp,
+    /// Rises whenever the range's keys change or a merge is called off. For any one key, it rises
+    /// from each range that holds the key to the next.
+    pub(crate) generation: u64,
+    pub(crate) freeze: Option<Freeze>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Freeze {
+    pub(crate) left: RangeId,
+    /// The merge can apply only while the left side has this generation.
+    pub(crate) left_generation: u64,
+    pub(crate) lai: Lai,
+    /// The merge has applied on this node.
+    pub(crate) merged: bool,
+}
+
+/// What the store does with a command that applied.
+#[derive(Debug)]
+#[must_use]
+pub enum Applied<'a> {
+    /// Write the command's data at this timestamp.
+    Write(Timestamp),
+    /// Move the keys to a new range.
+    Split(NewRange),
+    /// Finish with [`Merge::absorb`], and take over the right side's keys.
+    Merge(Merge<'a>),
+    /// Only the library's state changed.
+    Other,
+}
+
+/// Why a command does not apply. Every replica rejects it alike, and the store skips its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejected {
+    /// It was put in another range's log.
+    #[error("the command is for range {0}")]
+    OtherRange(RangeId),
+    /// It was proposed under another lease.
+    #[error("the lease changed after the command was proposed")]
+    LeaseChanged,
+    /// A later command overtook it, or this is a second copy of one that applied.
+    #[error("the command's LAI has been passed")]
+    LaiPassed,
+    /// The range split, merged or froze after it was started.
+    #[error("the range changed after the command was started")]
+    RangeChanged,
+    /// It writes where the range has promised not to. The store has a bug, or its state is corrupt.
+    #[error(
+        "range {range} promised no write at or below {} after LAI {}, but a command writes at {write}",
+        promise.closed, promise.lai
+    )]
+    BrokenPromise {
+        /// The range.
+        range: RangeId,
+        /// The promise that the write would break.
+        promise: Promise,
+        /// The write's timestamp.
+        write: Timestamp,
+    },
+}
+
+/// The right side of a split. Commit its state, then [open](crate::Range::open_right) it.
+#[derive(Debug)]
+#[must_use]
+pub struct NewRange(pub(crate) RangeState);
+
+/// A merge that applies as soon as this node's replica of the right side has caught up.
+#[derive(Debug)]
+#[must_use = "the merge has not applied until the right side is absorbed"]
+pub struct Merge<'a> {
+    left: &'a mut RangeState,
+    merged: RangeState,
+    right: RangeId,
+    freeze_lai: Lai,
+}
+
+/// Apply more of the right side's log, then apply the merge again. Later commands must wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("range {0} has not applied its freeze on this node")]
+pub struct RightSideBehind(pub RangeId);
+
+impl RangeState {
+    /// A range that no split made: it has no lease and no commands.
+    pub fn new(id: RangeId) -> Self {
+        Self {
+            id,
+            lai: Lai(0),
+            closed: Timestamp::NONE,
+            floor: Timestamp::NONE,
+            lease: None,
+            lease_sequence: 0,
+            lease_start: Timestamp::NONE,
+            generation: 0,
+            freeze: None,
+        }
+    }
+
+    /// The range.
+    pub fn id(&self) -> RangeId {
+        self.id
+    }
+
+    /// The applied LAI, and the closed timestamp that the applied commands carried.
+    pub fn applied(&self) -> Promise {
+        Promise { lai: self.lai, closed: self.closed }
+    }
+
+    /// The latest lease, which may have expired.
+    pub fn lease(&self) -> Option<Lease> {
+        self.lease
+    }
+
+    /// The range that this one is frozen to merge into.
+    pub fn frozen_for(&self) -> Option<RangeId> {
+        self.freeze.map(|freeze| freeze.left)
+    }
+
+    /// Applies the next command of the range's log. Commit the state even after a rejection.
+    #[inline]
+    pub fn apply(&mut self, command: &Command) -> Result<Applied<'_>, Rejected> {
+        if command.range != self.id {
+            return Err(Rejected::OtherRange(command.range));
+        }
+        if command.lease_sequence != self.lease_sequence {
+            return Err(Rejected::LeaseChanged);
+        }
+        match &command.action {
+            Action::Ordered(ordered) => return self.apply_ordered(ordered),
+            &Action::NewLease { lease, floor, start, takeover } => {
+                // Read only now, because a renewal may have overtaken the takeover.
+                let expired = self.lease.filter(|_| takeover).and_then(|old| old.expiration());
+                self.inherit(floor, start);
+                self.inherit(expired.unwrap_or_default(), expired.unwrap_or_default());
+                (self.lease, self.lease_sequence) = (Some(lease), self.lease_sequence + 1);
+            }
+            Action::Renew { expiration } => {
+                if let Some(Lease { term: Term::Until(until), .. }) = &mut self.lease {
+                    *until = *expiration.max(until);
+                }
+            }
+        }
+        Ok(Applied::Other)
+    }
+
+    /// Where every new lease starts from.
+    #[inline]
+    pub(crate) fn write_floor(&self) -> Timestamp {
+        self.floor.max(self.closed)
+    }
+
+    #[inline]
+    fn apply_ordered(&mut self, command: &Ordered) -> Result<Applied<'_>, Rejected> {
+        if command.lai <= self.lai {
+            return Err(Rejected::LaiPassed);
+        }
+        if command.generation != self.generation {
+            return Err(Rejected::RangeChanged);
+        }
+        let Operation::Write(write) = command.operation else { return Ok(self.reshape(command)) };
+        let promise = Promise { lai: self.lai, closed: self.write_floor() };
+        if write <= promise.closed {
+            // It still uses up its LAI, or its proposer would wait for it for ever.
+            self.lai = command.lai;
+            return Err(Rejected::BrokenPromise { range: self.id, promise, write });
+        }
+        self.advance(command);
+        Ok(Applied::Write(write))
+    }
+
+    fn reshape(&mut self, command: &Ordered) -> Applied<'_> {
+        let mut next = self.clone();
+        next.advance(command);
+        next.generation += u64::from(command.operation != Operation::Supersede);
+        let mut applied = Applied::Other;
+        match command.operation {
+            Operation::Write(_) | Operation::Supersede | Operation::AbortMerge => {}
+            Operation::Split { right, floor } => {
+                let floor = floor.max(next.write_floor());
+                applied = Applied::Split(NewRange(Self {
+                    id: right,
+                    lai: Lai(0),
+                    floor,
+                    ..next.clone()
+                }));
+            }
+            Operation::Freeze { left, left_generation, floor, time } => {
+                next.inherit(floor, time);
+                next.freeze = Some(Freeze { left, left_generation, lai: next.lai, merged: false });
+            }
+            Operation::Merge { right, lai, generation, floor, time } => {
+                next.inherit(floor, time);
+                next.generation = next.generation.max(generation + 1);
+                return Applied::Merge(Merge { left: self, merged: next, right, freeze_lai: lai });
+            }
+            Operation::Thaw => next.freeze = None,
+        }
+        *self = next;
+        applied
+    }
+
+    #[inline]
+    fn advance(&mut self, command: &Ordered) {
+        (self.lai, self.closed) = (command.lai, self.closed.max(command.closed));
+    }
+
+    fn inherit(&mut self, floor: Timestamp, start: Timestamp) {
+        (self.floor, self.lease_start) = (self.floor.max(floor), self.lease_start.max(start));
+    }
+}
+
+impl NewRange {
+    /// The state to commit for the right side.
+    pub fn state(&self) -> &RangeState {
+        &self.0
+    }
+}
+
+impl Merge<'_> {
+    /// The range that is merged away.
+    pub fn right(&self) -> RangeId {
+        self.right
+    }
+
+    /// Applies the merge, given this node's state of the right side. Delete that state in the same
+    /// commit, and then [remove](crate::Range::remove) its replica.
+    pub fn absorb(self, right: &mut RangeState) -> Result<(), RightSideBehind> {
+        match &mut right.freeze {
+            Some(freeze) if right.id == self.right && freeze.lai == self.freeze_lai => {
+                freeze.merged = true;
+                *self.left = self.merged;
+                Ok(())
+            }
+            _ => Err(RightSideBehind(self.right)),
+        }
+    }
+}
