@@ -1,0 +1,197 @@
+//! Stores with no data and a log that never loses a command. The leaseholder applies a command a
+//! moment after proposing it, and the followers some time after that.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use closedts_node::{
+    Applied, Command, Lease, LeaseRecord, Node, Range, RangeId, RangeState, Settings, Timestamp,
+};
+use rand::{Rng, distr::weighted::WeightedIndex, prelude::Distribution};
+
+use crate::{Leases, LoadError, Workload, checker::Checker, range_ids};
+
+/// Longer than the longest lead.
+const LEASE: Duration = Duration::from_secs(60);
+const COMMIT_DELAY: Duration = Duration::from_millis(2);
+
+pub(crate) struct Cluster {
+    pub(crate) nodes: Vec<Node>,
+    records: Vec<LeaseRecord>,
+    leases: Leases,
+    follower_delay: Duration,
+    /// Each range's replicas, side by side.
+    replicas: Vec<Replica>,
+    pub(crate) copies: usize,
+    /// Each range's policy, as a position in the workload's list.
+    pub(crate) policies: Vec<u8>,
+    proposed: VecDeque<Entry>,
+    committed: VecDeque<Entry>,
+    pub(crate) checker: Checker,
+}
+
+pub(crate) struct Replica {
+    pub(crate) node: usize,
+    pub(crate) range: Range,
+    state: RangeState,
+    /// Stands in for the data: how many writes have applied.
+    pub(crate) writes: u64,
+}
+
+struct Entry {
+    at: Instant,
+    range: usize,
+    proposer: usize,
+    command: Command,
+    /// Where the data lands, for a write.
+    timestamp: Timestamp,
+}
+
+impl Cluster {
+    /// Opens every replica, and spreads the leases evenly.
+    pub(crate) fn new(
+        nodes: Vec<Node>,
+        workload: &Workload,
+        rng: &mut impl Rng,
+    ) -> Result<Self, LoadError> {
+        let copies = workload.replicas.clamp(1, nodes.len());
+        let mut cluster = Self {
+            records: nodes.iter().map(|node| LeaseRecord::new(node.id())).collect(),
+            nodes,
+            leases: workload.leases,
+            follower_delay: workload.follower_delay,
+            replicas: Vec::with_capacity(workload.ranges * copies),
+            copies,
+            policies: Vec::with_capacity(workload.ranges),
+            proposed: VecDeque::new(),
+            committed: VecDeque::new(),
+            checker: Checker::new(workload.ranges),
+        };
+        cluster.heartbeat();
+        let weights = WeightedIndex::new(workload.policies.iter().map(|(_, weight)| weight))?;
+        for id in range_ids(workload.ids, workload.ranges, rng) {
+            let policy = weights.sample(rng);
+            cluster.create(RangeId(id), &workload.policies[policy].0)?;
+            cluster.policies.push(policy as u8);
+        }
+        Ok(cluster)
+    }
+
+    pub(crate) fn ranges(&self) -> usize {
+        self.policies.len()
+    }
+
+    pub(crate) fn replicas(&self, range: usize) -> &[Replica] {
+        &self.replicas[range * self.copies..][..self.copies]
+    }
+
+    /// Which replica last took the lease. It may be handing it on.
+    pub(crate) fn leaseholder(&self, range: usize) -> usize {
+        let holds = |replica: &Replica| {
+            replica
+                .state
+                .lease()
+                .is_some_and(|lease| lease.holder() == self.nodes[replica.node].id())
+        };
+        self.replicas(range).iter().position(holds).unwrap_or(0)
+    }
+
+    /// Renews every node's shared lease.
+    pub(crate) fn heartbeat(&mut self) {
+        for (node, record) in self.nodes.iter().zip(&mut self.records) {
+            record.apply(&node.heartbeat(LEASE)).expect("nothing else changes the record");
+            node.observe(record);
+        }
+    }
+
+    /// Writes `age` before the leaseholder's clock. Returns whether the range took the write.
+    pub(crate) fn write(&mut self, range: usize, age: Duration, ignore_floor: bool) -> bool {
+        let proposer = self.leaseholder(range);
+        let replica = &self.replicas(range)[proposer];
+        let wanted = self.nodes[replica.node].clock().now() - age;
+        let proposed = replica.range.write(wanted).and_then(|write| {
+            let timestamp = if ignore_floor { wanted } else { write.timestamp() };
+            // Only the side transport closes, because it is what is being measured.
+            Ok((write.propose_without_closing()?, timestamp))
+        });
+        proposed
+            .map(|(command, timestamp)| self.propose(range, proposer, command, timestamp))
+            .is_ok()
+    }
+
+    pub(crate) fn renew(&mut self, range: usize) {
+        let proposer = self.leaseholder(range);
+        if let Ok(command) = self.replicas(range)[proposer].range.renew(LEASE) {
+            self.propose(range, proposer, command, Timestamp::NONE);
+        }
+    }
+
+    /// Hands the lease to the next replica.
+    pub(crate) fn transfer(&mut self, range: usize) {
+        let (proposer, replicas) = (self.leaseholder(range), self.replicas(range));
+        let Some(lease) = self.lease(replicas[(proposer + 1) % self.copies].node) else { return };
+        if let Ok(command) = replicas[proposer].range.transfer(lease) {
+            self.propose(range, proposer, command, Timestamp::NONE);
+        }
+    }
+
+    /// Applies every command whose delay has passed.
+    pub(crate) fn apply_due(&mut self, now: Instant) {
+        while let Some(entry) = self.proposed.pop_front_if(|entry| entry.at + COMMIT_DELAY <= now) {
+            if self.replicas[entry.range * self.copies + entry.proposer].apply(&entry.command) {
+                self.checker.committed(entry.range, entry.timestamp.0);
+            }
+            self.committed.push_back(entry);
+        }
+        let delay = COMMIT_DELAY + self.follower_delay;
+        while let Some(entry) = self.committed.pop_front_if(|entry| entry.at + delay <= now) {
+            for follower in (0..self.copies).filter(|&replica| replica != entry.proposer) {
+                self.replicas[entry.range * self.copies + follower].apply(&entry.command);
+            }
+            if entry.timestamp != Timestamp::NONE {
+                self.checker.replicated(entry.range);
+            }
+        }
+    }
+
+    fn create(&mut self, id: RangeId, policy: &str) -> Result<(), LoadError> {
+        let first = self.ranges();
+        let homes: Vec<_> = (first..first + self.copies).map(|n| n % self.nodes.len()).collect();
+        let settings =
+            Settings::policy(policy).followers(homes.iter().map(|&n| self.nodes[n].id()));
+        for &node in &homes {
+            let state = RangeState::new(id);
+            let range = self.nodes[node].open(&state, &settings)?;
+            self.replicas.push(Replica { node, range, state, writes: 0 });
+        }
+        let lease = self.lease(homes[0]).ok_or(LoadError::TooSlow)?;
+        let replicas = &mut self.replicas[first * self.copies..];
+        let command = replicas[0].range.acquire(lease).expect("a new range has no lease");
+        replicas.iter_mut().for_each(|replica| _ = replica.apply(&command));
+        Ok(())
+    }
+
+    fn lease(&self, node: usize) -> Option<Lease> {
+        let node = &self.nodes[node];
+        match self.leases {
+            Leases::Shared => node.shared_lease(node.id()),
+            Leases::PerRange => Some(node.range_lease(LEASE)),
+        }
+    }
+
+    fn propose(&mut self, range: usize, proposer: usize, command: Command, timestamp: Timestamp) {
+        self.proposed.push_back(Entry { at: Instant::now(), range, proposer, command, timestamp });
+    }
+}
+
+impl Replica {
+    /// Returns whether the command wrote.
+    fn apply(&mut self, command: &Command) -> bool {
+        let wrote = matches!(self.state.apply(command), Ok(Applied::Write(_)));
+        self.writes += u64::from(wrote);
+        self.range.applied(&self.state);
+        wrote
+    }
+}

@@ -1,0 +1,16 @@
+//! The load generator: synthetic stores that use the node library through real sidecars.
+//!
+//! The stores live in one process and keep no data. Their promises are made up, and a promise
+//! cannot be revoked, so never point this at a cluster that holds real ranges.
+
+mod checker;
+mod cluster;
+mod measure;
+mod propagation;
+mod run;
+mod traffic;
+mod workload;
+
+pub use measure::{Percentiles, Sample, Summary};
+pub use run::{LoadError, Run};
+pub use workload::{Ids, Leases, Skew, Workload, range_ids};

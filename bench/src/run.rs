@@ -1,0 +1,162 @@
+use std::{
+    io,
+    ops::ControlFlow,
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use closedts_node::{Clock, Link, Node, NodeId, OpenError, Read, Timestamp};
+use parking_lot::Mutex;
+use rand::{SeedableRng, distr::weighted, rngs::SmallRng};
+
+use crate::{
+    Sample, Summary, Workload,
+    cluster::{Cluster, Replica},
+    measure::{Latencies, Tally},
+    propagation::Probe,
+    traffic::Traffic,
+};
+
+const MAX_CLOCK_OFFSET: Duration = Duration::from_millis(500);
+const WARM_UP: Duration = Duration::from_secs(50);
+const STEP: Duration = Duration::from_millis(1);
+const SAMPLE_EVERY: Duration = Duration::from_millis(250);
+const PROBES: usize = 3;
+
+/// Synthetic stores that are attached to their sidecars, with every range closing.
+pub struct Run {
+    traffic: Traffic,
+    probes: Vec<Probe>,
+    _links: Vec<Link>,
+}
+
+/// Why a run could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    /// There is nothing to load.
+    #[error("a run needs at least one sidecar and one range")]
+    Empty,
+    /// The policies' weights are unusable.
+    #[error("bad policy mix: {0}")]
+    PolicyMix(#[from] weighted::Error),
+    /// A replica could not be opened.
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    /// A link's thread could not start.
+    #[error("cannot attach to a sidecar: {0}")]
+    Attach(#[from] io::Error),
+    /// Creating the ranges outlasted their first lease.
+    #[error("creating the ranges took longer than a lease lasts")]
+    TooSlow,
+    /// The sidecars are not passing promises on.
+    #[error("no closed timestamp reached node {node} within {WARM_UP:?}: {reason}")]
+    NotClosing {
+        /// The node that is still waiting.
+        node: NodeId,
+        /// What its link knows.
+        reason: String,
+    },
+}
+
+impl Run {
+    /// Starts a store beside each sidecar, and waits until every replica can serve.
+    pub fn start(sidecars: &[(NodeId, PathBuf)], workload: Workload) -> Result<Self, LoadError> {
+        if sidecars.is_empty() || workload.ranges == 0 {
+            return Err(LoadError::Empty);
+        }
+        let mut rng = SmallRng::seed_from_u64(workload.seed);
+        let new_node =
+            |(id, _): &(NodeId, PathBuf)| Node::new(*id, Clock::system(MAX_CLOCK_OFFSET));
+        let (nodes, drivers): (_, Vec<_>) = sidecars.iter().map(new_node).unzip();
+        let cluster = Cluster::new(nodes, &workload, &mut rng)?;
+        let links =
+            drivers.into_iter().zip(sidecars).map(|(driver, (_, socket))| driver.connect(socket));
+        let _links = links.collect::<Result<_, _>>()?;
+        warm_up(&cluster)?;
+        let reserved = PROBES.min(workload.ranges - 1);
+        let probes = (0..reserved.max(1)).map(|range| probe(&cluster, &workload, range)).collect();
+        Ok(Self { traffic: Traffic::new(cluster, workload, rng, reserved), probes, _links })
+    }
+
+    /// Offers load for `duration`, or until `progress` says to stop. `progress` must not block.
+    pub fn offer(
+        mut self,
+        duration: Duration,
+        mut progress: impl FnMut(Sample) -> ControlFlow<()>,
+    ) -> Summary {
+        let (propagation, stop) = (Mutex::<Latencies>::default(), AtomicBool::new(false));
+        let (mut tally, start) = (Tally::default(), Instant::now());
+        let seconds = thread::scope(|scope| {
+            for probe in &self.probes {
+                scope.spawn(|| probe.run(&propagation, &stop));
+            }
+            let mut next_sample = SAMPLE_EVERY;
+            while start.elapsed() < duration {
+                thread::sleep(STEP);
+                self.traffic.step(start, &mut tally);
+                if start.elapsed() >= next_sample.min(duration) {
+                    next_sample += SAMPLE_EVERY;
+                    if progress(tally.sample(start.elapsed())).is_break() {
+                        break;
+                    }
+                }
+            }
+            stop.store(true, Ordering::Relaxed);
+            start.elapsed().as_secs_f64()
+        });
+        self.summarise(seconds, &tally, &propagation.into_inner())
+    }
+
+    fn summarise(&self, seconds: f64, tally: &Tally, propagation: &Latencies) -> Summary {
+        let checker = &self.traffic.cluster.checker;
+        let quantiles = (0..100).map(|n| f64::from(n) / 100.0).chain([0.995, 0.999, 1.0]);
+        Summary {
+            seconds,
+            writes: tally.writes,
+            writes_refused: tally.writes_refused,
+            reads_served: tally.reads_served,
+            reads_refused: tally.reads_refused,
+            violations: checker.violations,
+            first_violation: checker.first_violation.clone(),
+            propagation_p50_ms: propagation.millis_at(0.5),
+            propagation_p99_ms: propagation.millis_at(0.99),
+            staleness_ms: tally.staleness.percentiles(),
+            staleness_quantiles: quantiles.map(|q| (q, tally.staleness.millis_at(q))).collect(),
+            write_latency_ms: tally.write_latency.percentiles(),
+            read_latency_ms: tally.read_latency.percentiles(),
+        }
+    }
+}
+
+/// Waits for a first closed timestamp everywhere, then for one from after the start-up backlog.
+fn warm_up(cluster: &Cluster) -> Result<(), LoadError> {
+    let deadline = Instant::now() + WARM_UP;
+    let pass = |replica: &Replica, closed: Timestamp| {
+        let passed = replica.range.wait_blocking(&Read::at(closed.next()), deadline);
+        passed.map(drop).map_err(|_| not_closing(&cluster.nodes[replica.node]))
+    };
+    let replicas = || (0..cluster.ranges()).flat_map(|range| cluster.replicas(range));
+    replicas().try_for_each(|replica| pass(replica, Timestamp::NONE))?;
+    replicas()
+        .take(PROBES * cluster.copies)
+        .try_for_each(|replica| pass(replica, replica.range.closed()))
+}
+
+fn not_closing(node: &Node) -> LoadError {
+    let status = node.status();
+    let unknown =
+        status.withheld.into_values().next().map(|policy| format!("unknown policy {policy:?}"));
+    let reason = status.error.or(unknown).unwrap_or("its peers are silent".into());
+    LoadError::NotClosing { node: node.id(), reason }
+}
+
+fn probe(cluster: &Cluster, workload: &Workload, range: usize) -> Probe {
+    let replicas = cluster.replicas(range);
+    Probe {
+        leaseholder: cluster.nodes[replicas[0].node].clone(),
+        policy: workload.policies[usize::from(cluster.policies[range])].0.clone(),
+        follower: replicas[replicas.len() - 1].range.clone(),
+    }
+}

@@ -1,0 +1,3 @@
+//! The operator's gRPC API.
+
+tonic::include_proto!("closedts.admin.v1");

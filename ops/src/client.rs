@@ -1,0 +1,52 @@
+//! Talks to a running sidecar.
+
+use std::{
+    path::{Path, PathBuf, absolute},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use closedts_wire::limits;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::admin::{self, admin_client::AdminClient};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Client {
+    socket: PathBuf,
+    channel: Channel,
+}
+
+impl Client {
+    /// Connects at the first call. It must be made within a tokio runtime.
+    pub fn new(socket: &Path) -> Result<Self> {
+        let endpoint = Endpoint::from_shared(format!("unix://{}", absolute(socket)?.display()))?;
+        Ok(Self { socket: socket.into(), channel: endpoint.connect_lazy() })
+    }
+
+    pub async fn status(&self) -> Result<admin::Status> {
+        self.answer(self.admin().get_status(admin::StatusRequest {})).await
+    }
+
+    fn admin(&self) -> AdminClient<Channel> {
+        AdminClient::new(self.channel.clone()).max_decoding_message_size(limits::MESSAGE_BYTES)
+    }
+
+    async fn answer<T>(
+        &self,
+        call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+    ) -> Result<T> {
+        let cause = match tokio::time::timeout(TIMEOUT, call).await {
+            Ok(Ok(response)) => return Ok(response.into_inner()),
+            Ok(Err(status)) => status.message().to_owned(),
+            Err(_) => format!("nothing came back within {TIMEOUT:?}"),
+        };
+        Err(anyhow!(
+            "no sidecar answers on {}: {cause}\nStart one with `closedts run --config FILE`, and check \
+             that its api_socket is this path and that you are in the socket's group.",
+            self.socket.display()
+        ))
+    }
+}

@@ -1,0 +1,217 @@
+//! A sidecar's settings, all checked before anything binds.
+
+mod file;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use closedts_sender::{Policies, Policy};
+use closedts_wire::{
+    NodeId, limits,
+    quic::{Credentials, Membership, Peer, default_name},
+};
+
+use self::file::{File, PolicyTable};
+pub use self::values::parse_duration;
+
+/// The variables that override `node_id`, `listen`, `api_socket` and `http`.
+pub const ENVIRONMENT: [&str; 4] =
+    ["CLOSEDTS_NODE_ID", "CLOSEDTS_LISTEN", "CLOSEDTS_API_SOCKET", "CLOSEDTS_HTTP"];
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
+const LONGEST_LAG: Duration = Duration::from_secs(365 * 86_400);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub path: PathBuf,
+    pub node: NodeId,
+    pub cluster: String,
+    pub listen: SocketAddr,
+    pub api_socket: PathBuf,
+    pub http: SocketAddr,
+    pub interval: Duration,
+    pub max_clock_offset: Duration,
+    pub ca: PathBuf,
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub peers: BTreeMap<NodeId, Peer>,
+    pub policies: BTreeMap<String, Policy>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {fault}", path.display())]
+pub struct ConfigError {
+    path: PathBuf,
+    fault: Fault,
+}
+
+/// What is wrong, under which key, and what would be right.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Fault(String);
+
+fn fault(key: impl AsRef<str>, problem: impl std::fmt::Display) -> Fault {
+    Fault(format!("{}: {problem}", key.as_ref()))
+}
+
+fn require(
+    holds: bool,
+    key: impl AsRef<str>,
+    problem: impl std::fmt::Display,
+) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(fault(key, problem)) }
+}
+
+impl Config {
+    /// Reads the file and the environment. It opens no other file.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let text = fs::read_to_string(path).map_err(|error| fault("cannot read the file", error));
+        let config =
+            text.and_then(|text| File::parse(&text)).and_then(|file| Self::check(file, path));
+        config.map_err(|fault| ConfigError { path: path.to_owned(), fault })
+    }
+
+    /// Reads the certificates and the key.
+    pub fn membership(&self) -> Result<Membership, ConfigError> {
+        let credentials = Credentials::load(&self.ca, &self.cert, &self.key)
+            .map_err(|error| self.error(&format!("tls.{}", error.role), error))?;
+        Ok(Membership {
+            node: self.node,
+            cluster: self.cluster.clone(),
+            peers: self.peers.clone(),
+            credentials,
+        })
+    }
+
+    pub fn policies(&self) -> Policies {
+        Policies::new(self.policies.clone(), self.interval, self.max_clock_offset)
+    }
+
+    /// Blames a key for a problem that shows only when its value is used.
+    pub fn error(&self, key: &str, problem: impl std::fmt::Display) -> ConfigError {
+        ConfigError { path: self.path.clone(), fault: fault(key, problem) }
+    }
+
+    fn check(file: File, path: &Path) -> Result<Self, Fault> {
+        let file = file.with_environment()?;
+        let missing =
+            |key, example| fault(key, format!("is missing; set it, for example {key} = {example}"));
+        let node = NodeId(file.node_id.ok_or_else(|| missing("node_id", "1"))?);
+        let locate = |relative: &str| {
+            path.parent()
+                .unwrap_or(Path::new(""))
+                .join(relative.replace("{node_id}", &node.to_string()))
+        };
+        let tls = file
+            .tls
+            .ok_or_else(|| fault("tls", "is missing; add a [tls] table with ca, cert and key"))?;
+        let config = Self {
+            path: path.to_owned(),
+            node,
+            cluster: file.cluster,
+            listen: file.listen.ok_or_else(|| missing("listen", "\"127.0.0.1:7401\""))?.0,
+            api_socket: locate(
+                &file.api_socket.ok_or_else(|| missing("api_socket", "\"node-1.sock\""))?,
+            ),
+            http: file.http.0,
+            interval: file.interval.0,
+            max_clock_offset: file.max_clock_offset.0,
+            ca: locate(&tls.ca),
+            cert: locate(&tls.cert),
+            key: locate(&tls.key),
+            peers: peers(file.peers, node)?,
+            policies: policies(file.policies)?,
+        };
+        config.check_limits()?;
+        Ok(config)
+    }
+
+    fn check_limits(&self) -> Result<(), Fault> {
+        check_name("cluster", &self.cluster)?;
+        let intervals = SHORTEST_INTERVAL..=LONGEST_INTERVAL;
+        require(
+            intervals.contains(&self.interval),
+            "interval",
+            "must be from 1ms to 1h, such as \"50ms\"",
+        )?;
+        let at_most_the_lead = format!("must be at most {:?}", limits::LEAD);
+        require(self.max_clock_offset <= limits::LEAD, "max_clock_offset", &at_most_the_lead)?;
+        let fits_socket_address = socket2::SockAddr::unix(&self.api_socket).is_ok();
+        require(
+            fits_socket_address,
+            "api_socket",
+            "the path is too long for a Unix socket; use at most 100 bytes",
+        )?;
+        for (name, policy) in &self.policies {
+            check_name("policies", name)?;
+            match *policy {
+                Policy::Lag(lag) => require(
+                    lag <= LONGEST_LAG,
+                    format!("policies.{name}.lag"),
+                    "must be at most 365d",
+                ),
+                Policy::Lead(lead) => require(
+                    lead <= limits::LEAD,
+                    format!("policies.{name}.lead"),
+                    &at_most_the_lead,
+                ),
+                Policy::AutoLead => Ok(()),
+            }?;
+        }
+        Ok(())
+    }
+}
+
+fn check_name(key: &str, name: &str) -> Result<(), Fault> {
+    let fits = (1..=limits::NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control);
+    require(
+        fits,
+        key,
+        format!("a name must be 1 to {} bytes of printable text, not {name:?}", limits::NAME_BYTES),
+    )
+}
+
+fn peers(tables: Vec<file::PeerTable>, own: NodeId) -> Result<BTreeMap<NodeId, Peer>, Fault> {
+    require(tables.len() <= limits::PEERS, "peers", format!("list at most {}", limits::PEERS))?;
+    let mut peers = BTreeMap::new();
+    for (index, table) in tables.into_iter().enumerate() {
+        let node = NodeId(table.node_id);
+        let name = table.name.map_or_else(|| default_name(node), |name| name.0);
+        let is_new = peers.insert(node, Peer { address: table.address.0, name }).is_none();
+        require(
+            is_new,
+            format!("peers[{index}].node_id"),
+            format!("node {node} is listed twice; list it once"),
+        )?;
+    }
+    peers.remove(&own);
+    Ok(peers)
+}
+
+fn policies(tables: BTreeMap<String, PolicyTable>) -> Result<BTreeMap<String, Policy>, Fault> {
+    if tables.is_empty() {
+        let regional = Policy::Lag(Duration::from_secs(3));
+        return Ok([("regional".into(), regional), ("global".into(), Policy::AutoLead)].into());
+    }
+    require(
+        tables.len() <= limits::POLICIES,
+        "policies",
+        format!("name at most {}", limits::POLICIES),
+    )?;
+    let policy = |(name, table): (String, PolicyTable)| match (table.lag, table.lead) {
+        (Some(lag), None) => Ok((name, Policy::Lag(lag.0))),
+        (None, Some(lead)) => Ok((name, lead.0)),
+        _ => Err(fault(
+            format!("policies.{name}"),
+            "set exactly one of lag and lead, such as lag = \"3s\"",
+        )),
+    };
+    tables.into_iter().map(policy).collect()
+}

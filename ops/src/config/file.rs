@@ -1,0 +1,101 @@
+//! The config file as it is written.
+
+use std::{collections::BTreeMap, env, fmt::Display, str::FromStr, time::Duration};
+
+use serde::Deserialize;
+
+use super::{
+    ENVIRONMENT, Fault, fault,
+    values::{BindAddress, CertificateName, Lead, PeerAddress, Span},
+};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    pub(super) node_id: Option<u64>,
+    pub(super) cluster: String,
+    pub(super) listen: Option<BindAddress>,
+    pub(super) api_socket: Option<String>,
+    pub(super) http: BindAddress,
+    pub(super) interval: Span,
+    pub(super) max_clock_offset: Span,
+    pub(super) tls: Option<TlsTable>,
+    pub(super) peers: Vec<PeerTable>,
+    pub(super) policies: BTreeMap<String, PolicyTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [tls] table with ca, cert and key")]
+pub(super) struct TlsTable {
+    pub(super) ca: String,
+    pub(super) cert: String,
+    pub(super) key: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[peers]] table with node_id and address")]
+pub(super) struct PeerTable {
+    pub(super) node_id: u64,
+    pub(super) address: PeerAddress,
+    pub(super) name: Option<CertificateName>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with lag or lead")]
+pub(super) struct PolicyTable {
+    pub(super) lag: Option<Span>,
+    pub(super) lead: Option<Lead>,
+}
+
+impl Default for File {
+    fn default() -> Self {
+        Self {
+            node_id: None,
+            cluster: "default".into(),
+            listen: None,
+            api_socket: None,
+            http: BindAddress(([127, 0, 0, 1], 9401).into()),
+            interval: Span(Duration::from_millis(50)),
+            max_clock_offset: Span(Duration::from_millis(500)),
+            tls: None,
+            peers: Vec::new(),
+            policies: BTreeMap::new(),
+        }
+    }
+}
+
+impl File {
+    pub(super) fn parse(text: &str) -> Result<Self, Fault> {
+        // The parser's own rendering quotes the line, and the file might be a key.
+        let located = |error: &toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            format!("{} (line {})", error.message(), before.matches('\n').count() + 1)
+        };
+        let document = toml::Deserializer::parse(text)
+            .map_err(|error| fault("not valid TOML", located(&error)))?;
+        serde_path_to_error::deserialize(document)
+            .map_err(|error| fault(error.path().to_string(), located(error.inner())))
+    }
+
+    /// The environment wins, so that one file can serve a fleet.
+    pub(super) fn with_environment(self) -> Result<Self, Fault> {
+        let [node_id, listen, api_socket, http] = ENVIRONMENT;
+        Ok(Self {
+            node_id: variable(node_id)?.or(self.node_id),
+            listen: variable(listen)?.or(self.listen),
+            api_socket: variable(api_socket)?.or(self.api_socket),
+            http: variable(http)?.unwrap_or(self.http),
+            ..self
+        })
+    }
+}
+
+fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>, Fault> {
+    match env::var(name) {
+        Ok(text) if !text.is_empty() => {
+            text.parse().map(Some).map_err(|error| fault(name, format!("{text:?}: {error}")))
+        }
+        Ok(_) | Err(env::VarError::NotPresent) => Ok(None),
+        Err(error) => Err(fault(name, error)),
+    }
+}

@@ -1,0 +1,133 @@
+//! `closedts run`: the sender and the receiver in one process.
+
+mod api;
+mod http;
+mod metrics;
+mod socket;
+mod status;
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use closedts_receiver::Receiver;
+use closedts_sender::{Consumer, Sender};
+use closedts_wire::quic::{Endpoint, Membership};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::{oneshot, watch},
+    task::JoinSet,
+    time::timeout,
+};
+use tracing::info;
+use tracing_subscriber::EnvFilter;
+
+use self::{metrics::Metrics, socket::ApiSocket};
+use crate::config::Config;
+
+/// The sidecar shares its machine with a store, and has little to do in parallel.
+const MAX_THREADS: usize = 4;
+const FAREWELL: Duration = Duration::from_millis(300);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config file
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Stop when standard input closes, so that no sidecar outlives the process that started it
+    #[arg(long, hide = true)]
+    supervised: bool,
+}
+
+/// The running parts, for whatever reports on them or changes them.
+struct Sidecar {
+    config: watch::Sender<Config>,
+    endpoint: Endpoint,
+    sender: Sender,
+    receiver: Receiver,
+    metrics: Metrics,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let config = Config::load(&args.config)?;
+    let membership = config.membership()?;
+    start_logging();
+    let threads =
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(serve(config, membership, args.supervised));
+    // Nothing is kept on disk, so no task is worth waiting for.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(config: Config, membership: Membership, supervised: bool) -> Result<()> {
+    let stop = stop_request(supervised)?;
+    let (_socket, api) =
+        ApiSocket::bind(&config.api_socket).map_err(|e| config.error("api_socket", e))?;
+    let cannot_bind =
+        |key, address, error| config.error(key, format!("cannot bind {address}: {error}"));
+    let endpoint = Endpoint::bind(config.listen, membership)
+        .map_err(|e| cannot_bind("listen", config.listen, e))?;
+    let http =
+        TcpListener::bind(config.http).await.map_err(|e| cannot_bind("http", config.http, e))?;
+    info!(node = config.node.0, listen = %endpoint.address()?, http = %http.local_addr()?, "ready");
+
+    let metrics = Metrics::install()?;
+    let (sender, receiver) = (Sender::new(config.policies()), Receiver::default());
+    let mut tasks = JoinSet::new();
+    tasks.spawn(receiver.clone().receive_local(config.node, sender.subscribe(Consumer::Local)));
+    tasks.spawn(receiver.clone().receive_from_peers(endpoint.clone()));
+    tasks.spawn(receiver.clone().sweep());
+    tasks.spawn(sender.clone().send_to_peers(endpoint.clone()));
+    tasks.spawn(metrics.upkeep());
+    let sidecar = Arc::new(Sidecar {
+        config: watch::Sender::new(config),
+        endpoint,
+        sender,
+        receiver,
+        metrics,
+    });
+    tasks.spawn(api::serve(sidecar.clone(), api));
+    tasks.spawn(http::serve(sidecar.clone(), http));
+
+    tokio::select! {
+        () = stop => info!("stopping"),
+        Some(ended) = tasks.join_next() => {
+            ended.context("a part of the sidecar failed")?;
+            bail!("a part of the sidecar stopped");
+        }
+    }
+    tasks.abort_all();
+    _ = timeout(FAREWELL, sidecar.endpoint.close()).await;
+    Ok(())
+}
+
+/// Resolves on SIGTERM or Ctrl-C. The handlers are in place when this returns.
+pub fn stop_request(supervised: bool) -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (input_ended, orphaned) = oneshot::channel();
+    if supervised {
+        std::thread::spawn(move || input_ended.send(io::copy(&mut io::stdin(), &mut io::sink())));
+    }
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            Ok(_) = orphaned => {}
+        }
+    })
+}
+
+fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,quinn=error".into());
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    logger.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+}

@@ -1,0 +1,42 @@
+//! The gRPC server.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures_util::stream;
+use tokio::net::UnixListener;
+use tonic::{Request, Response, transport::Server};
+use tracing::error;
+
+use super::Sidecar;
+use crate::admin::{self, admin_server::AdminServer};
+
+/// After an error such as running out of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn serve(sidecar: Arc<Sidecar>, listener: UnixListener) {
+    let connections = stream::unfold(listener, |listener| async {
+        loop {
+            match listener.accept().await {
+                Ok((connection, _)) => return Some((Ok::<_, Infallible>(connection), listener)),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    });
+    let server = Server::builder()
+        .add_service(sidecar.sender.service())
+        .add_service(sidecar.receiver.service())
+        .add_service(AdminServer::from_arc(sidecar));
+    if let Err(error) = server.serve_with_incoming(connections).await {
+        error!(%error, "the gRPC server failed");
+    }
+}
+
+#[tonic::async_trait]
+impl admin::admin_server::Admin for Sidecar {
+    async fn get_status(
+        &self,
+        _: Request<admin::StatusRequest>,
+    ) -> tonic::Result<Response<admin::Status>> {
+        Ok(Response::new(self.status()))
+    }
+}

@@ -1,0 +1,134 @@
+//! One description of the sidecar, which every view of it is made from.
+
+use closedts_sender::SenderStatus;
+use closedts_wire::{NodeId, Reason, Timestamp, api, quic::LinkHealth};
+
+use super::Sidecar;
+use crate::admin;
+
+const REASONS: [Reason; 5] = [
+    Reason::Unspecified,
+    Reason::WriteInFlight,
+    Reason::Frozen,
+    Reason::LeaseTransfer,
+    Reason::LeaseExpired,
+];
+
+impl Sidecar {
+    pub(super) fn status(&self) -> admin::Status {
+        let (sender, receiver) = (self.sender.status(), self.receiver.status());
+        let config = self.config.borrow();
+        let peers = config.peers.iter().map(|(&node, listed)| {
+            peer(node, &listed.address, sender.peers.get(&node), receiver.peers.get(&node))
+        });
+        let groups = receiver.groups.into_iter().map(|group| admin::Group {
+            sender: group.sender.0,
+            lag_seconds: lag(sender.tick.targets.get(&group.policy), group.closed),
+            policy: group.policy,
+            members: group.members as u64,
+            closed: group.closed.0,
+        });
+        let active =
+            |reason| (reason_name(reason).into(), *sender.active.get(&reason).unwrap_or(&0) as u64);
+        admin::Status {
+            node_id: config.node.0,
+            cluster: config.cluster.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            store_publishing: sender.store_attached,
+            store_reporting: receiver.store_attached,
+            interval_seconds: config.interval.as_secs_f64(),
+            max_clock_offset_seconds: config.max_clock_offset.as_secs_f64(),
+            certificate_expires: self.endpoint.membership().borrow().credentials.expires().0,
+            peers: peers.collect(),
+            policies: policies(&sender),
+            groups: groups.collect(),
+            active_ranges: REASONS.map(active).into(),
+            longest_active: longest_active(&sender),
+            leases: sender.leases as u64,
+            table_ranges: receiver.ranges as u64,
+            waiters: receiver.waiters as u64,
+            follow_streams: receiver.followers as u64,
+            process: Some(process()),
+        }
+    }
+}
+
+pub(super) fn reason_name(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Unspecified => "unspecified",
+        Reason::WriteInFlight => "write_in_flight",
+        Reason::Frozen => "frozen",
+        Reason::LeaseTransfer => "lease_transfer",
+        Reason::LeaseExpired => "lease_expired",
+    }
+}
+
+fn peer(
+    node: NodeId,
+    address: &str,
+    to: Option<&LinkHealth>,
+    from: Option<&LinkHealth>,
+) -> admin::Peer {
+    let never = LinkHealth::default();
+    let (to, from) = (to.unwrap_or(&never), from.unwrap_or(&never));
+    // A link that is down has the more telling error.
+    let (first, second) = if to.connected && !from.connected { (from, to) } else { (to, from) };
+    admin::Peer {
+        node_id: node.0,
+        address: address.into(),
+        sending: to.connected,
+        receiving: from.connected,
+        round_trip_seconds: to.round_trip.or(from.round_trip).map(|time| time.as_secs_f64()),
+        clock_offset_seconds: to.clock_offset().max(from.clock_offset()).map(seconds),
+        last_message_age_seconds: to
+            .last_heard
+            .max(from.last_heard)
+            .map(|at| at.elapsed().as_secs_f64()),
+        last_error: first.last_error.clone().or_else(|| second.last_error.clone()),
+        reconnects: to.connects.saturating_sub(1),
+        bytes_sent: to.bytes_sent + from.bytes_sent,
+        bytes_received: to.bytes_received + from.bytes_received,
+        entries_sent: to.entries_sent,
+    }
+}
+
+fn policies(sender: &SenderStatus) -> Vec<admin::Policy> {
+    let policies = sender.groups.iter().filter_map(|group| {
+        let target = sender.tick.targets.get(&group.policy)?;
+        Some(admin::Policy {
+            name: group.policy.clone(),
+            offset_seconds: seconds(target.offset_nanos),
+            members: group.members as u64,
+            closed: group.closed.0,
+            lag_seconds: lag(Some(target), group.closed),
+        })
+    });
+    policies.collect()
+}
+
+fn longest_active(sender: &SenderStatus) -> Vec<admin::ActiveRange> {
+    let ranges = sender.longest_active.iter().map(|active| admin::ActiveRange {
+        range_id: active.range.0,
+        reason: reason_name(active.reason).into(),
+        active_seconds: Timestamp::wall().since(active.since).as_secs_f64(),
+    });
+    ranges.collect()
+}
+
+fn lag(target: Option<&api::Target>, closed: Timestamp) -> Option<f64> {
+    (closed != Timestamp::NONE).then_some(Timestamp(target?.timestamp).since(closed).as_secs_f64())
+}
+
+fn process() -> admin::Process {
+    let usage = metrics_process::collector::collect();
+    admin::Process {
+        cpu_seconds: usage.cpu_seconds_total.unwrap_or_default(),
+        resident_bytes: usage.resident_memory_bytes.unwrap_or_default(),
+        open_files: usage.open_fds.unwrap_or_default(),
+        tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks() as u64,
+    }
+}
+
+fn seconds(nanos: i64) -> f64 {
+    nanos as f64 / 1e9
+}

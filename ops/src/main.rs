@@ -1,0 +1,21 @@
+//! The `closedts` command.
+
+mod admin;
+mod certs;
+mod cli;
+mod client;
+mod config;
+mod daemon;
+mod init;
+mod load;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    cli::Cli::parse().run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
