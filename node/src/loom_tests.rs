@@ -12,6 +12,13 @@ use crate::{
 
 const NOW: Timestamp = Timestamp(1000);
 
+/// A node does not fit on loom's default stack.
+fn model(test: fn()) {
+    loom::model(move || {
+        thread::Builder::new().stack_size(1 << 16).spawn(test).unwrap().join().unwrap()
+    });
+}
+
 fn answer(driver: &mut Driver, closing: u64) -> Vec<api::Promise> {
     let target = api::Target { timestamp: 0, offset_nanos: closing as i64 - NOW.0 as i64 };
     driver.handle_tick(&api::Tick { targets: [("p".into(), target)].into(), interval_nanos: 1 });
@@ -40,7 +47,7 @@ fn closed(promises: &[api::Promise]) -> Timestamp {
 
 #[test]
 fn a_write_is_moved_above_a_tick_or_holds_it_back() {
-    loom::model(|| {
+    model(|| {
         let (_node, range, mut driver) = idle_range();
         let writer = thread::spawn(move || range.write(Timestamp(150)).unwrap().into_owned());
         let closed = closed(&answer(&mut driver, 200));
@@ -50,7 +57,7 @@ fn a_write_is_moved_above_a_tick_or_holds_it_back() {
 
 #[test]
 fn so_is_a_write_older_than_the_one_that_made_the_range_due() {
-    loom::model(|| {
+    model(|| {
         let (_node, range, mut driver) = idle_range();
         let _later = range.write(Timestamp(900)).unwrap().into_owned();
         let writer = thread::spawn(move || {
@@ -63,7 +70,7 @@ fn so_is_a_write_older_than_the_one_that_made_the_range_due() {
 
 #[test]
 fn a_write_never_slips_between_the_tracker_and_the_log() {
-    loom::model(|| {
+    model(|| {
         let (_node, range, mut driver) = idle_range();
         let write = range.write(Timestamp(150)).unwrap().into_owned();
         let writer = thread::spawn(move || write.propose_without_closing().unwrap());
@@ -74,7 +81,7 @@ fn a_write_never_slips_between_the_tracker_and_the_log() {
 
 #[test]
 fn a_transfer_carries_all_that_a_tick_closes() {
-    loom::model(|| {
+    model(|| {
         let (node, range, mut driver) = idle_range();
         let lease = node.range_lease(Duration::from_secs(1));
         let store = thread::spawn(move || range.transfer(lease).unwrap());
@@ -86,7 +93,7 @@ fn a_transfer_carries_all_that_a_tick_closes() {
 
 #[test]
 fn a_replica_removed_during_a_tick_does_not_close_past_its_write() {
-    loom::model(|| {
+    model(|| {
         let (_node, range, mut driver) = idle_range();
         let _may_still_apply =
             range.write(Timestamp(150)).unwrap().propose_without_closing().unwrap();

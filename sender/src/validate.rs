@@ -57,6 +57,14 @@ pub(crate) fn validate(
     disjoint(&active, &inactive)?;
     check.lais(active.iter().map(|a| (a.range_id, (a.closed != 0).then_some(a.lai))))?;
     check.lais(inactive.iter().map(|inactive| (inactive.range_id, Some(inactive.lai))))?;
+    // A Promise is a net change, so a range that is named twice is published at its last LAI only.
+    inactive.dedup_by(|later, kept| {
+        let repeated = later.range_id == kept.range_id;
+        if repeated {
+            *kept = *later;
+        }
+        repeated
+    });
     let closed = closed.iter().filter_map(|(name, &given)| check.closed(name, given).transpose());
     let closed = closed.collect::<Result<_, _>>()?;
     Ok(ValidPromise { leases, dropped, ranges, active, inactive, closed })

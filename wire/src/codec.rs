@@ -10,6 +10,7 @@ use prost::Message as _;
 use self::pb::frame::Body;
 use crate::{Change, Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Reason, Timestamp, limits};
 
+#[allow(clippy::large_enum_variant, reason = "generated, and never stored")]
 mod pb {
     tonic::include_proto!("closedts.peer.v1");
 }

@@ -1,0 +1,241 @@
+//! The calls of the gRPC API, against real sidecars.
+
+use std::{thread, time::Duration};
+
+use closedts_tests::{
+    cluster::{PATIENCE, Sidecar, cluster, eventually, planned},
+    promise::{close, lead, promise},
+    store::{block_on, read},
+};
+use closedts_wire::{
+    Timestamp,
+    api::{self, verdict::Outcome},
+    limits,
+};
+use tonic::Code;
+
+const MS: i64 = 1_000_000;
+
+fn until_waiting(sidecar: &Sidecar, calls: f64) {
+    eventually("the calls wait", || sidecar.metric("closedts_waiters", &[]) == Some(calls));
+}
+
+#[test]
+fn the_first_tick_comes_at_once_with_each_policys_target() {
+    let [mut a] = planned();
+    a.settings =
+        "interval = \"1h\"\n[policies.near]\nlag = \"250ms\"\n[policies.ahead]\nlead = \"1s\""
+            .into();
+    a.start();
+    let before = Timestamp::wall();
+    let targets = a.store().publish().reply().targets;
+    assert_eq!(
+        targets.keys().collect::<Vec<_>>(),
+        ["ahead", "near"],
+        "naming a policy replaces the defaults"
+    );
+    for (name, offset) in [("near", -250 * MS), ("ahead", 1000 * MS)] {
+        assert_eq!(targets[name].offset_nanos, offset);
+        assert!(
+            (before..=Timestamp::wall())
+                .contains(&Timestamp(targets[name].timestamp).offset(-offset))
+        );
+    }
+}
+
+#[test]
+fn ticks_are_skipped_until_a_promise_arrives() {
+    let [a, b] = cluster();
+    let (mut silent, mut answering) = (a.store().publish(), b.store().publish());
+    silent.reply();
+    for _ in 0..10 {
+        answering.reply();
+        answering.send(promise());
+    }
+    let answered = Timestamp::wall();
+    silent.send(promise());
+    let target = silent.reply().targets["regional"];
+    assert!(Timestamp(target.timestamp).offset(-target.offset_nanos) >= answered);
+}
+
+#[test]
+fn the_automatic_lead_uses_the_measured_round_trip() {
+    let [mut a, mut b] = planned();
+    a.start();
+    let lead = || a.store().publish().reply().targets["global"].offset_nanos;
+    assert_eq!(lead(), 770 * MS);
+    b.start();
+    eventually("the lead shrinks", || (545 * MS..700 * MS).contains(&lead()));
+}
+
+#[test]
+fn a_new_publish_call_aborts_the_one_before() {
+    let [a] = cluster();
+    let (store, mut old) = (a.store(), a.store().publish());
+    let _report = store.report([(7, 5)]);
+    old.send(lead([(7, 5)]).close(100));
+    store.reaches(7, 100);
+    let mut new = store.publish();
+    assert_eq!(old.failure().code(), Code::Aborted);
+    new.send(close(200).inactive(7, 5));
+    assert_eq!(new.failure().message(), "range 7 is not declared");
+    store.reaches(7, 100);
+}
+
+#[test]
+fn a_bad_promise_ends_that_call_only() {
+    let [a] = cluster();
+    let store = a.store();
+    let (mut publish, mut report) = (store.publish(), store.report([(7, 5)]));
+    publish.send(lead([(7, 5)]).close(100));
+    publish.send(close(200).inactive(7, 4));
+    let status = publish.failure();
+    assert_eq!(
+        (status.code(), status.message()),
+        (Code::InvalidArgument, "range 7: LAI 4 is below the last one given, 5")
+    );
+    report.applied([(7, 6)]);
+    store.reaches(7, 100);
+    let publish = store.publish();
+    publish.send(lead([(7, 6)]).close(300));
+    store.reaches(7, 300);
+}
+
+#[test]
+fn a_message_may_be_larger_than_grpcs_default_limit() {
+    let [a, b] = cluster();
+    let ranges = || (1..=400_000).map(|range| (range << 32, 1 << 40));
+    let (publish, _report) = (a.store().publish(), b.store().report(ranges()));
+    publish.send(lead(ranges()).close(100));
+    let reads: Vec<_> = ranges().map(|(range, _)| read(range, 100)).collect();
+    let verdicts = b.store().check(&reads, PATIENCE).unwrap();
+    assert_eq!(
+        verdicts.iter().filter(|verdict| verdict.outcome() == Outcome::Serve).count(),
+        400_000
+    );
+}
+
+#[test]
+fn replicas_belong_to_their_report_call() {
+    let [a] = cluster();
+    let store = a.store();
+    let mut old = store.report([(7, 5), (8, 5)]);
+    let publish = store.publish();
+    publish.send(lead([(7, 5)]).close(100));
+    store.reaches(7, 100);
+    let new = store.report([(7, 4)]);
+    assert_eq!(old.failure().code(), Code::Aborted);
+    assert_eq!(
+        [7, 8].map(|range| store.verdict(range, 100).outcome()),
+        [Outcome::Behind, Outcome::NoReplica]
+    );
+    drop(new);
+    eventually("the replica is forgotten", || {
+        store.verdict(7, 100).outcome() == Outcome::NoReplica
+    });
+}
+
+#[test]
+fn each_reported_value_keeps_its_maximum_and_removals_apply_first() {
+    let [a] = cluster();
+    let store = a.store();
+    let mut call = store.report([]);
+    let mut report = |removed: &[u64], applied_lai, log_closed| {
+        let replicas = vec![api::Replica { range_id: 7, applied_lai, log_closed }];
+        call.request(api::ReplicaReport { removed: removed.into(), replicas });
+        call.reply();
+        let verdict = store.verdict(7, 1);
+        (verdict.lai, verdict.closed)
+    };
+    assert_eq!(report(&[], 5, 100), (5, 100));
+    assert_eq!(report(&[], 4, 200), (5, 200));
+    assert_eq!(report(&[], 6, 150), (6, 200));
+    assert_eq!(report(&[7, 99], 2, 50), (2, 50));
+}
+
+#[test]
+fn a_batch_gets_one_verdict_for_each_read_in_order() {
+    let [a, b] = cluster();
+    let (publish, store) = (a.store().publish(), b.store());
+    let _report = store.report([(1, 5), (2, 4)]);
+    publish.send(lead([(1, 5), (2, 4)]).close(50));
+    store.reaches(2, 50);
+    publish.send(close(100).inactive(2, 5));
+    store.reaches(1, 100);
+    let reads = [
+        (read(1, 100), Outcome::Serve, 100, 5),
+        (read(1, 101), Outcome::NotClosed, 100, 0),
+        (api::Read { uncertainty_limit: 101, ..read(1, 5) }, Outcome::NotClosed, 100, 0),
+        (read(2, 100), Outcome::Behind, 50, 5),
+        (read(2, 101), Outcome::NotClosed, 50, 0),
+        (read(3, 1), Outcome::NoReplica, 0, 0),
+        (read(3, 0), Outcome::LeaseholderOnly, 0, 0),
+        (api::Read { kind: 1, ..read(1, 5) }, Outcome::LeaseholderOnly, 0, 0),
+        (api::Read { kind: 99, ..read(1, 5) }, Outcome::LeaseholderOnly, 0, 0),
+    ];
+    let expected = reads.map(|(_, outcome, closed, lai)| api::Verdict {
+        outcome: outcome.into(),
+        closed,
+        lai,
+    });
+    assert_eq!(store.check(&reads.map(|case| case.0), Duration::ZERO).unwrap(), expected);
+    assert_eq!(b.metric("closedts_verdicts_total", &["leaseholder_only"]), Some(3.0));
+}
+
+#[test]
+fn a_check_waits_for_every_read_that_may_yet_be_served() {
+    let [a] = cluster();
+    let store = a.store();
+    let (publish, mut report) = (store.publish(), store.report([(1, 5), (2, 4), (3, 0)]));
+    publish.send(lead([(1, 5), (2, 5)]).close(100));
+    let timed_out = store.check(&[read(1, 200)], Duration::from_millis(20)).unwrap();
+    assert_eq!(timed_out[0].outcome(), Outcome::NotClosed);
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| {
+            store.check(&[read(2, 100), read(1, 200), read(3, 1), read(4, 1)], limits::WAIT)
+        });
+        until_waiting(&a, 1.0);
+        publish.send(close(200));
+        report.applied([(2, 5)]);
+        report.request(api::ReplicaReport { removed: vec![3], replicas: vec![] });
+        let outcomes: Vec<_> =
+            waiting.join().unwrap().unwrap().iter().map(api::Verdict::outcome).collect();
+        assert_eq!(
+            outcomes,
+            [Outcome::Serve, Outcome::Serve, Outcome::NoReplica, Outcome::NoReplica]
+        );
+    });
+}
+
+#[test]
+fn a_cancelled_check_stops_waiting() {
+    let [a] = cluster();
+    let (store, _report) = (a.store(), a.store().report([(7, 5)]));
+    let request =
+        api::CheckRequest { reads: vec![read(7, 1)], wait: Some(limits::WAIT.try_into().unwrap()) };
+    let call =
+        closedts_tests::store::RUNTIME.spawn(async move { store.receiver().check(request).await });
+    until_waiting(&a, 1.0);
+    call.abort();
+    until_waiting(&a, 0.0);
+}
+
+#[test]
+fn a_check_past_a_limit_is_refused() {
+    let [a] = cluster();
+    let store = a.store();
+    let too_long = store.check(&[], limits::WAIT + Duration::from_nanos(1)).unwrap_err();
+    assert_eq!(
+        (too_long.code(), too_long.message()),
+        (Code::InvalidArgument, "wait must be from 0 to 600 s")
+    );
+    let mut negative = api::CheckRequest { reads: vec![], wait: Some(Default::default()) };
+    negative.wait.as_mut().unwrap().seconds = -1;
+    assert_eq!(
+        block_on(store.receiver().check(negative)).unwrap_err().code(),
+        Code::InvalidArgument
+    );
+    let too_many =
+        store.check(&vec![read(0, 0); limits::READS_PER_BATCH + 1], Duration::ZERO).unwrap_err();
+    assert_eq!(too_many.message(), "a batch has at most 1048576 items, not 1048577");
+}

@@ -1,0 +1,145 @@
+//! The QUIC link between real sidecars, and against a peer that the test plays.
+
+use std::{convert::identity, future::pending};
+
+use closedts_tests::{
+    cluster::{Sidecar, Signal, cluster, eventually, planned},
+    promise::{close, lead},
+    store::{RUNTIME, block_on},
+};
+use closedts_wire::{
+    Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Timestamp,
+    codec::SharedDelta,
+    quic::{Credentials, Endpoint, LinkError, Membership, Peer},
+};
+use futures_util::stream;
+use tokio::task::JoinHandle;
+
+fn links_up(sidecar: &Sidecar) -> Option<f64> {
+    sidecar.metric("closedts_peer_connected", &[])
+}
+
+/// Dials `to` as node `claimed`, with the certificate of node 1, and sends the deltas.
+fn impersonate(claimed: u64, to: &Sidecar, deltas: Vec<Delta>) -> JoinHandle<LinkError> {
+    let [ca, cert, key] =
+        ["ca.crt", "node-1.crt", "node-1.key"].map(|name| to.path("certs").join(name));
+    let (node, peer) =
+        (NodeId(to.id), Peer { address: to.listen.to_string(), name: format!("node-{}", to.id) });
+    let membership = Membership {
+        node: NodeId(claimed),
+        cluster: "default".into(),
+        peers: [(node, peer.clone())].into(),
+        credentials: Credentials::load(&ca, &cert, &key).unwrap(),
+    };
+    RUNTIME.spawn(async move {
+        let endpoint = Endpoint::bind(([127, 0, 0, 1], 0).into(), membership).unwrap();
+        let run = async {
+            let link = endpoint.greet(node, endpoint.dial(&peer, 0).await?).await?;
+            let deltas = stream::iter(deltas.into_iter().map(SharedDelta::new));
+            Ok(link.run(deltas, |_| Ok(()), pending(), &Default::default()).await)
+        };
+        run.await.unwrap_or_else(identity)
+    })
+}
+
+fn group(create: bool, closed: u64) -> Delta {
+    let group = GroupDelta {
+        create: create.then(|| "regional".into()),
+        added: vec![(RangeId(7), Lai(5))],
+        closed: Timestamp(closed),
+        ..GroupDelta::new(GroupId(0))
+    };
+    Delta { groups: vec![group], ..Delta::default() }
+}
+
+#[test]
+fn every_peer_and_the_node_itself_follow_an_idle_range() {
+    let sidecars = cluster::<3>();
+    let _reports = sidecars.each_ref().map(|sidecar| sidecar.store().report([(7, 5)]));
+    let publish = sidecars[0].store().publish();
+    publish.send(lead([(7, 5)]));
+    for timestamp in [100, 200] {
+        publish.send(close(timestamp));
+        sidecars.iter().for_each(|sidecar| sidecar.store().reaches(7, timestamp));
+    }
+}
+
+#[test]
+fn heartbeats_carry_clocks_both_ways_with_no_store() {
+    for sidecar in &cluster::<2>() {
+        eventually("a heartbeat arrives", || {
+            sidecar.metric("closedts_peer_clock_offset_seconds", &[]).is_some()
+        });
+        let received = || sidecar.metric("closedts_peer_received_bytes_total", &[]).unwrap();
+        let before = received();
+        eventually("more arrive", || received() > before + 100.0);
+    }
+}
+
+#[test]
+fn a_silent_peer_is_dropped_and_then_resumes_from_the_current_state() {
+    let [a, b] = cluster();
+    let (publish, _report) = (a.store().publish(), b.store().report([(7, 6)]));
+    publish.send(lead([(7, 5)]).close(100));
+    eventually("both links are up", || links_up(&a) == Some(2.0));
+    b.signal(Signal::STOP);
+    eventually("both links are down", || links_up(&a) == Some(0.0));
+    assert!(a.log().contains("the peer fell silent"));
+    publish.send(close(200).inactive(7, 6));
+    b.signal(Signal::CONT);
+    b.store().reaches(7, 200);
+}
+
+#[test]
+fn either_end_may_be_killed() {
+    let [mut a, mut b] = cluster();
+    let publish = a.store().publish();
+    publish.send(lead([(7, 5)]).close(100));
+    eventually("both links are up", || links_up(&a) == Some(2.0));
+    b.stop(Signal::KILL);
+    b.start();
+    let _report = b.store().report([(7, 5)]);
+    b.store().reaches(7, 100);
+    a.stop(Signal::KILL);
+    a.start();
+    b.store().reaches(7, 100);
+    let publish = a.store().publish();
+    publish.send(lead([(7, 5)]).close(200));
+    b.store().reaches(7, 200);
+}
+
+#[test]
+fn a_new_stream_replaces_the_old_one() {
+    let [_, mut b] = planned();
+    b.start();
+    let _report = b.store().report([(7, 5)]);
+    let old = impersonate(1, &b, vec![group(true, 100)]);
+    b.store().reaches(7, 100);
+    let _new = impersonate(1, &b, vec![group(true, 50), group(false, 200)]);
+    assert!(block_on(old).unwrap().to_string().contains("a newer link replaced this one"));
+    b.store().reaches(7, 200);
+}
+
+#[test]
+fn a_bad_frame_ends_its_stream_and_not_the_process() {
+    let [_, mut b] = planned();
+    b.start();
+    let _report = b.store().report([(7, 5)]);
+    let ended =
+        block_on(impersonate(1, &b, vec![group(true, 100), group(false, 99), group(false, 900)]));
+    assert!(ended.unwrap().to_string().contains("the timestamp of group 0 goes down"));
+    b.store().reaches(7, 100);
+}
+
+#[test]
+fn a_senders_identity_comes_from_its_certificate() {
+    let [_, mut b, _] = planned();
+    b.start();
+    let _report = b.store().report([(7, 5)]);
+    let ended = block_on(impersonate(3, &b, vec![group(true, 100)])).unwrap().to_string();
+    assert!(ended.contains("the certificate is not for node 3"), "{ended}");
+    eventually("it is counted", || {
+        b.metric("closedts_peers_refused_total", &["identity"]) == Some(1.0)
+    });
+    assert_eq!(b.store().verdict(7, 1).closed, 0);
+}
