@@ -55,7 +55,7 @@ pub enum MergeError {
     #[error("the right side is not frozen for this merge")]
     NotFrozen,
     /// [Abort](crate::Range::abort_merge) the merge on the left side, and wait for that to apply.
-    #[error("the merge may still apply")]
+    #[error("the merge has applied, or still may")]
     MayStillApply,
 }
 

@@ -9,6 +9,10 @@
 //!
 //! Everything can be called from plain threads, and whatever waits has a blocking form.
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/integration.md")]
+struct IntegrationGuide;
+
 mod agenda;
 mod blocking;
 mod clock;

@@ -189,8 +189,8 @@ impl Live {
     /// never can. So a command, a batch and a snapshot are all the same here.
     #[inline]
     pub(crate) fn adopt(&mut self, state: &RangeState, me: (NodeId, u64)) -> bool {
-        let reshaped =
-            (self.lease_sequence, self.generation) != (state.lease_sequence, state.generation);
+        let reshaped = (self.lease_sequence, self.generation)
+            != (state.lease_sequence, state.shape.generation);
         self.applied = state.applied();
         self.floor = self.floor.max(state.write_floor());
         if let Some(busy) = &mut self.busy {
@@ -216,7 +216,7 @@ impl Live {
                 Term::Until(expiration) => (lease.holder, false, expiration.0),
             };
         }
-        (self.lease_sequence, self.generation) = (state.lease_sequence, state.generation);
+        (self.lease_sequence, self.generation) = (state.lease_sequence, state.shape.generation);
         self.lease_start = state.lease_start;
         let may_freeze = self.busy.as_ref().is_some_and(|busy| !busy.proposed.is_empty());
         self.freeze = match self.freeze {

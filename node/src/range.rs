@@ -46,16 +46,16 @@ impl Range {
         placement: Arc<Placement>,
         is_new: bool,
     ) -> Result<Self, OpenError> {
-        if node.table.replica(state.id).is_some() {
-            return Err(OpenError::AlreadyOpen(state.id));
+        if node.table.replica(state.id()).is_some() {
+            return Err(OpenError::AlreadyOpen(state.id()));
         }
-        let replica = node.table.report(state.id, state.applied())?;
-        let range = Self::new(node.clone(), state.id, replica);
+        let replica = node.table.report(state.id(), state.applied())?;
+        let range = Self::new(node.clone(), state.id(), replica);
         let mut place = node.replicas.get(replica).lock();
         if place.as_ref().is_some_and(|live| live.replica == replica) {
-            return Err(OpenError::AlreadyOpen(state.id));
+            return Err(OpenError::AlreadyOpen(state.id()));
         }
-        let live = place.insert(Live::new(replica, state.id, placement));
+        let live = place.insert(Live::new(replica, state.id(), placement));
         range.adopt(live, state);
         if live.tenure == Tenure::Held && !is_new {
             live.tenure = Tenure::Found;
@@ -119,7 +119,7 @@ impl Range {
 
     #[inline]
     fn adopt(&self, live: &mut Live, state: &RangeState) {
-        assert_eq!(state.id, self.id, "the state is another range's");
+        assert_eq!(state.id(), self.id, "the state is another range's");
         if !live.precedes(state) {
             return;
         }
@@ -167,9 +167,7 @@ impl Range {
 
 impl Snapshot {
     /// Call this once the snapshot's data and state are visible.
-    ///
-    /// If the snapshot skips a merge, delete the state of each replica that it covers in the same
-    /// commit, and remove those replicas first.
+    /// If it skips a merge, first remove each replica whose keys it covers.
     pub fn finish(self, state: &RangeState) {
         self.0.with_any(|live| {
             (live.installing, live.unreported) = (false, false);

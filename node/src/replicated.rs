@@ -14,4 +14,5 @@ pub use self::{
 pub(crate) use self::{
     command::{Action, Operation, Ordered},
     lease::Term,
+    state::Shape,
 };

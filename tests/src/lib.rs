@@ -2,6 +2,9 @@
 #![allow(missing_docs)]
 
 pub mod cluster;
+pub mod network;
 pub mod pipeline;
 pub mod promise;
+pub mod scene;
+pub mod sim;
 pub mod store;

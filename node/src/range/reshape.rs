@@ -6,7 +6,7 @@ use super::Range;
 use crate::{
     Command, MergeError, NewRange, OpenError, RangeState, Unavailable,
     live::{Freeze, Live},
-    replicated::Operation,
+    replicated::{Operation, Shape},
 };
 
 impl Range {
@@ -29,8 +29,7 @@ impl Range {
             live.freeze = Freeze::Proposed;
             self.look_again(live);
             let (floor, time) = (live.write_floor(), self.node.clock.now());
-            let freeze =
-                Operation::Freeze { left: left.id, left_generation: left.generation, floor, time };
+            let freeze = Operation::Freeze { left: left.shape, floor, time };
             Ok(self.propose(live, freeze, Timestamp::MAX, false))
         })
     }
@@ -38,12 +37,12 @@ impl Range {
     /// The second step of a merge: a command that absorbs the frozen right neighbour.
     pub fn merge(&self, right: &RangeState) -> Result<Command, MergeError> {
         self.with(|live| {
-            let freeze =
-                right.freeze.filter(|f| (f.left, f.left_generation) == (self.id, live.generation));
+            let is_for_this =
+                |left: Shape| (left.id, left.generation) == (self.id, live.generation);
+            let freeze = right.freeze.filter(|freeze| is_for_this(freeze.left));
             let merge = Operation::Merge {
-                right: right.id,
+                right: right.shape,
                 lai: freeze.ok_or(MergeError::NotFrozen)?.lai,
-                generation: right.generation,
                 floor: right.write_floor(),
                 time: right.lease_start,
             };
@@ -64,9 +63,9 @@ impl Range {
     pub fn thaw(&self, own: &RangeState, neighbour: &RangeState) -> Result<Command, MergeError> {
         self.with(|live| {
             self.holds(live)?;
-            let current = (own.id, own.generation) == (self.id, live.generation);
+            let current = (own.id(), own.shape.generation) == (self.id, live.generation);
             let freeze = own.freeze.filter(|_| current).ok_or(MergeError::NotFrozen)?;
-            if freeze.merged || neighbour.generation <= freeze.left_generation {
+            if !own.outlived(freeze, neighbour.shape) {
                 return Err(MergeError::MayStillApply);
             }
             Ok(self.propose(live, Operation::Thaw, Timestamp::MAX, false))

@@ -1,6 +1,6 @@
 use closedts_wire::{Lai, RangeId, Timestamp};
 
-use super::Lease;
+use super::{Lease, Shape};
 
 /// The library's part of one entry in a range's log. The store sends it along with its own part.
 ///
@@ -44,8 +44,8 @@ pub(crate) enum Operation {
     Write(Timestamp),
     Supersede,
     Split { right: RangeId, floor: Timestamp },
-    Freeze { left: RangeId, left_generation: u64, floor: Timestamp, time: Timestamp },
-    Merge { right: RangeId, lai: Lai, generation: u64, floor: Timestamp, time: Timestamp },
+    Freeze { left: Shape, floor: Timestamp, time: Timestamp },
+    Merge { right: Shape, lai: Lai, floor: Timestamp, time: Timestamp },
     AbortMerge,
     Thaw,
 }

@@ -4,7 +4,7 @@ use closedts_wire::{Lai, NodeId, RangeId, Timestamp};
 use prost::Message;
 
 use super::{
-    Action, Command, Lease, LeaseRecord, LeaseRequest, Operation, Ordered, RangeState, Term,
+    Action, Command, Lease, LeaseRecord, LeaseRequest, Operation, Ordered, RangeState, Shape, Term,
     lease::Change, state::Freeze,
 };
 
@@ -59,19 +59,21 @@ impl From<&RangeState> for pb::RangeState {
     fn from(state: &RangeState) -> Self {
         Self {
             version: VERSION,
-            range_id: state.id.0,
+            range_id: state.shape.id.0,
             lai: state.lai.0,
             closed: state.closed.0,
             floor: state.floor.0,
             lease: state.lease.map(write_lease),
             lease_sequence: state.lease_sequence,
             lease_start: state.lease_start.0,
-            generation: state.generation,
-            freeze: state.freeze.map(|Freeze { left, left_generation, lai, merged }| pb::Freeze {
-                left: left.0,
-                left_generation,
+            generation: state.shape.generation,
+            edge: state.shape.edge,
+            first_generation: state.first_generation,
+            freeze: state.freeze.map(|Freeze { left, lai }| pb::Freeze {
+                left: left.id.0,
+                left_generation: left.generation,
+                left_edge: left.edge,
                 lai: lai.0,
-                merged,
             }),
         }
     }
@@ -80,22 +82,24 @@ impl From<&RangeState> for pb::RangeState {
 impl RangeState {
     fn read(state: pb::RangeState) -> Result<Self, DecodeError> {
         Ok(Self {
-            id: RangeId(state.range_id),
+            shape: shape(state.range_id, state.generation, state.edge),
             lai: Lai(state.lai),
             closed: Timestamp(state.closed),
             floor: Timestamp(state.floor),
             lease: state.lease.map(|lease| read_lease(Some(lease))).transpose()?,
             lease_sequence: state.lease_sequence,
             lease_start: Timestamp(state.lease_start),
-            generation: state.generation,
-            freeze: state.freeze.map(|pb::Freeze { left, left_generation, lai, merged }| Freeze {
-                left: RangeId(left),
-                left_generation,
-                lai: Lai(lai),
-                merged,
+            first_generation: state.first_generation,
+            freeze: state.freeze.map(|freeze| Freeze {
+                left: shape(freeze.left, freeze.left_generation, freeze.left_edge),
+                lai: Lai(freeze.lai),
             }),
         })
     }
+}
+
+fn shape(id: u64, generation: u64, edge: u64) -> Shape {
+    Shape { id: RangeId(id), generation, edge }
 }
 
 impl From<&Command> for pb::Command {
@@ -153,16 +157,18 @@ fn write_operation(operation: Operation) -> pb::ordered::Operation {
         Operation::Split { right, floor } => {
             Pb::Split(pb::Split { right: right.0, floor: floor.0 })
         }
-        Operation::Freeze { left, left_generation, floor, time } => Pb::Freeze(pb::FreezeFor {
-            left: left.0,
-            left_generation,
+        Operation::Freeze { left, floor, time } => Pb::Freeze(pb::FreezeFor {
+            left: left.id.0,
+            left_generation: left.generation,
+            left_edge: left.edge,
             floor: floor.0,
             time: time.0,
         }),
-        Operation::Merge { right, lai, generation, floor, time } => Pb::Merge(pb::Merge {
-            right: right.0,
+        Operation::Merge { right, lai, floor, time } => Pb::Merge(pb::Merge {
+            right: right.id.0,
+            generation: right.generation,
+            edge: right.edge,
             lai: lai.0,
-            generation,
             floor: floor.0,
             time: time.0,
         }),
@@ -180,15 +186,13 @@ fn read_operation(operation: pb::ordered::Operation) -> Operation {
             Operation::Split { right: RangeId(split.right), floor: Timestamp(split.floor) }
         }
         Pb::Freeze(freeze) => Operation::Freeze {
-            left: RangeId(freeze.left),
-            left_generation: freeze.left_generation,
+            left: shape(freeze.left, freeze.left_generation, freeze.left_edge),
             floor: Timestamp(freeze.floor),
             time: Timestamp(freeze.time),
         },
         Pb::Merge(merge) => Operation::Merge {
-            right: RangeId(merge.right),
+            right: shape(merge.right, merge.generation, merge.edge),
             lai: Lai(merge.lai),
-            generation: merge.generation,
             floor: Timestamp(merge.floor),
             time: Timestamp(merge.time),
         },

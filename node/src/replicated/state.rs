@@ -8,7 +8,7 @@ use super::{Action, Command, Lease, Operation, Ordered, Term};
 /// and then tell the library with [`Range::applied`](crate::Range::applied).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RangeState {
-    pub(crate) id: RangeId,
+    pub(crate) shape: Shape,
     pub(crate) lai: Lai,
     /// The greatest closed timestamp that an applied command carried.
     pub(crate) closed: Timestamp,
@@ -19,20 +19,28 @@ pub struct RangeState {
     pub(crate) lease_sequence: u64,
     /// At least the local timestamp of every value that another holder or another range wrote.
     pub(crate) lease_start: Timestamp,
+    /// The generation that a split created the range with, or 0.
+    pub(crate) first_generation: u64,
+    pub(crate) freeze: Option<Freeze>,
+}
+
+/// Which keys a range holds, as far as the library needs to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub(crate) id: RangeId,
     /// Rises whenever the range's keys change or a merge is called off. For any one key, it rises
     /// from each range that holds the key to the next.
     pub(crate) generation: u64,
-    pub(crate) freeze: Option<Freeze>,
+    /// Names the boundary at the range's right end, after the range that was created with it.
+    /// A merge ends the boundary, and its name, for good.
+    pub(crate) edge: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Freeze {
-    pub(crate) left: RangeId,
-    /// The merge can apply only while the left side has this generation.
-    pub(crate) left_generation: u64,
+    /// The merge can apply only while the left side is exactly this.
+    pub(crate) left: Shape,
     pub(crate) lai: Lai,
-    /// The merge has applied on this node.
-    pub(crate) merged: bool,
 }
 
 /// What the store does with a command that applied.
@@ -103,21 +111,21 @@ impl RangeState {
     /// A range that no split made: it has no lease and no commands.
     pub fn new(id: RangeId) -> Self {
         Self {
-            id,
+            shape: Shape { id, generation: 0, edge: id.0 },
             lai: Lai(0),
             closed: Timestamp::NONE,
             floor: Timestamp::NONE,
             lease: None,
             lease_sequence: 0,
             lease_start: Timestamp::NONE,
-            generation: 0,
+            first_generation: 0,
             freeze: None,
         }
     }
 
     /// The range.
     pub fn id(&self) -> RangeId {
-        self.id
+        self.shape.id
     }
 
     /// The applied LAI, and the closed timestamp that the applied commands carried.
@@ -132,13 +140,13 @@ impl RangeState {
 
     /// The range that this one is frozen to merge into.
     pub fn frozen_for(&self) -> Option<RangeId> {
-        self.freeze.map(|freeze| freeze.left)
+        self.freeze.map(|freeze| freeze.left.id)
     }
 
     /// Applies the next command of the range's log. Commit the state even after a rejection.
     #[inline]
     pub fn apply(&mut self, command: &Command) -> Result<Applied<'_>, Rejected> {
-        if command.range != self.id {
+        if command.range != self.shape.id {
             return Err(Rejected::OtherRange(command.range));
         }
         if command.lease_sequence != self.lease_sequence {
@@ -162,6 +170,14 @@ impl RangeState {
         Ok(Applied::Other)
     }
 
+    /// Whether the merge that froze this range has not applied, and never can.
+    pub(crate) fn outlived(&self, Freeze { left, .. }: Freeze, neighbour: Shape) -> bool {
+        let was_already_past = left.generation < self.first_generation;
+        let moved_on_with_boundary =
+            neighbour.generation > left.generation && neighbour.edge == left.edge;
+        was_already_past || moved_on_with_boundary
+    }
+
     /// Where every new lease starts from.
     #[inline]
     pub(crate) fn write_floor(&self) -> Timestamp {
@@ -173,7 +189,7 @@ impl RangeState {
         if command.lai <= self.lai {
             return Err(Rejected::LaiPassed);
         }
-        if command.generation != self.generation {
+        if command.generation != self.shape.generation {
             return Err(Rejected::RangeChanged);
         }
         let Operation::Write(write) = command.operation else { return Ok(self.reshape(command)) };
@@ -181,7 +197,7 @@ impl RangeState {
         if write <= promise.closed {
             // It still uses up its LAI, or its proposer would wait for it for ever.
             self.lai = command.lai;
-            return Err(Rejected::BrokenPromise { range: self.id, promise, write });
+            return Err(Rejected::BrokenPromise { range: self.shape.id, promise, write });
         }
         self.advance(command);
         Ok(Applied::Write(write))
@@ -190,27 +206,36 @@ impl RangeState {
     fn reshape(&mut self, command: &Ordered) -> Applied<'_> {
         let mut next = self.clone();
         next.advance(command);
-        next.generation += u64::from(command.operation != Operation::Supersede);
+        next.shape.generation += u64::from(command.operation != Operation::Supersede);
         let mut applied = Applied::Other;
         match command.operation {
             Operation::Write(_) | Operation::Supersede | Operation::AbortMerge => {}
             Operation::Split { right, floor } => {
-                let floor = floor.max(next.write_floor());
+                let (shape, floor) =
+                    (Shape { id: right, ..next.shape }, floor.max(next.write_floor()));
                 applied = Applied::Split(NewRange(Self {
-                    id: right,
+                    shape,
                     lai: Lai(0),
                     floor,
+                    first_generation: shape.generation,
                     ..next.clone()
                 }));
+                next.shape.edge = right.0;
             }
-            Operation::Freeze { left, left_generation, floor, time } => {
+            Operation::Freeze { left, floor, time } => {
                 next.inherit(floor, time);
-                next.freeze = Some(Freeze { left, left_generation, lai: next.lai, merged: false });
+                next.freeze = Some(Freeze { left, lai: next.lai });
             }
-            Operation::Merge { right, lai, generation, floor, time } => {
+            Operation::Merge { right, lai, floor, time } => {
                 next.inherit(floor, time);
-                next.generation = next.generation.max(generation + 1);
-                return Applied::Merge(Merge { left: self, merged: next, right, freeze_lai: lai });
+                next.shape.generation = next.shape.generation.max(right.generation + 1);
+                next.shape.edge = right.edge;
+                return Applied::Merge(Merge {
+                    left: self,
+                    merged: next,
+                    right: right.id,
+                    freeze_lai: lai,
+                });
             }
             Operation::Thaw => next.freeze = None,
         }
@@ -243,14 +268,11 @@ impl Merge<'_> {
 
     /// Applies the merge, given this node's state of the right side. Delete that state in the same
     /// commit, and then [remove](crate::Range::remove) its replica.
-    pub fn absorb(self, right: &mut RangeState) -> Result<(), RightSideBehind> {
-        match &mut right.freeze {
-            Some(freeze) if right.id == self.right && freeze.lai == self.freeze_lai => {
-                freeze.merged = true;
-                *self.left = self.merged;
-                Ok(())
-            }
-            _ => Err(RightSideBehind(self.right)),
+    pub fn absorb(self, right: &RangeState) -> Result<(), RightSideBehind> {
+        if right.id() != self.right || right.lai < self.freeze_lai {
+            return Err(RightSideBehind(self.right));
         }
+        *self.left = self.merged;
+        Ok(())
     }
 }

@@ -70,7 +70,7 @@ impl Entry {
         if new.closed == Timestamp::NONE || self.kept.iter().any(is_as_good) {
             return;
         }
-        let usable = Some(new.lai) <= self.serving();
+        let usable = Some(new.lai) <= self.applied();
         let is_worse = |old: &Promise| old.closed <= new.closed && (usable || old.lai >= new.lai);
         while let Some(worse) = self.kept.iter().position(is_worse) {
             self.kept.remove(worse);
@@ -85,7 +85,7 @@ impl Entry {
     /// Drops the usable promises but the best, and returns its timestamp.
     #[inline]
     pub(super) fn prune(&mut self) -> Timestamp {
-        let Some(applied) = self.serving() else { return Timestamp::NONE };
+        let Some(applied) = self.applied() else { return Timestamp::NONE };
         while self.kept.get(1).is_some_and(|next| next.lai <= applied) {
             self.kept.remove(0);
         }
@@ -97,15 +97,20 @@ impl Entry {
 
     #[inline]
     pub(super) fn apply(&mut self, lai: Lai) {
-        self.presence = Presence::Serving(match self.presence {
-            Presence::Absent => lai,
-            Presence::Suspended(applied) | Presence::Serving(applied) => applied.max(lai),
-        });
+        self.presence = Presence::Serving(self.applied().unwrap_or_default().max(lai));
     }
 
     pub(super) fn suspend(&mut self) {
         if let Presence::Serving(applied) = self.presence {
             self.presence = Presence::Suspended(applied);
+        }
+    }
+
+    #[inline]
+    fn applied(&self) -> Option<Lai> {
+        match self.presence {
+            Presence::Absent => None,
+            Presence::Suspended(applied) | Presence::Serving(applied) => Some(applied),
         }
     }
 

@@ -39,13 +39,24 @@ impl Table {
             if replicas.is_empty() || last == Timestamp::MAX {
                 return Ok(None);
             }
-            let mut lowest = Timestamp::MAX;
-            for &(range, replica) in &replicas {
-                let closed = self.closed_above(replica, last).await;
-                lowest = lowest.min(closed.ok_or(TooStale { range, refusal: Refusal::NoReplica })?);
-            }
+            // The first pass may wait long, and what it read meanwhile is no longer the newest.
+            self.lowest_above(&replicas, last).await?;
+            let lowest = self.lowest_above(&replicas, last).await?;
             Ok(Some((lowest, (replicas, lowest))))
         })
+    }
+
+    async fn lowest_above(
+        &self,
+        replicas: &[(RangeId, Option<Replica>)],
+        last: Timestamp,
+    ) -> Result<Timestamp, TooStale> {
+        let mut lowest = Timestamp::MAX;
+        for &(range, replica) in replicas {
+            let closed = self.closed_above(replica, last).await;
+            lowest = lowest.min(closed.ok_or(TooStale { range, refusal: Refusal::NoReplica })?);
+        }
+        Ok(lowest)
     }
 
     async fn closed_above(&self, replica: Option<Replica>, last: Timestamp) -> Option<Timestamp> {

@@ -1,0 +1,386 @@
+//! A whole cluster in one thread, driven by one seed.
+//!
+//! The node library, the sender, the codec and the table are the real ones. The store around them
+//! is a toy: a range's log is a list, and a replica's data is how many of each key's writes it has.
+//! A failed check panics.
+
+mod admin;
+mod clients;
+mod heal;
+mod log;
+mod oracle;
+
+use std::{
+    collections::BTreeMap,
+    ops::{Range as Span, RangeInclusive},
+    time::Duration,
+};
+
+use closedts_node::{
+    Command, LeaseRecord, LeaseRequest, Node, NodeId, Range, RangeId, RangeState, Read, Settings,
+    Snapshot, Timestamp,
+};
+use rand::{RngExt, SeedableRng, distr::weighted::WeightedIndex, rngs::Xoshiro256PlusPlus};
+
+use self::{
+    clients::{Acknowledgement, Evaluating, Reader},
+    oracle::Oracle,
+};
+use crate::{
+    network::Network,
+    promise::{GLOBAL, REGIONAL},
+};
+
+const KEYS: usize = 6;
+const STEPS: usize = 2500;
+const MAX_OFFSET: Duration = Duration::from_millis(60);
+
+/// How often each event and fault really happened.
+pub type Counts = BTreeMap<&'static str, u64>;
+
+/// One host's move, its usual weight, and whether a seed may leave it out.
+type Move = (fn(&mut World, usize), u32, bool);
+
+const MOVES: &[Move] = &[
+    (World::pass_time, 60, false),
+    (World::commit_next, 30, true),
+    (World::replicate_next, 100, false),
+    (World::apply_some, 60, false),
+    (World::tick, 70, false),
+    (World::tick_in_part, 60, true),
+    (World::heartbeat, 25, false),
+    (World::commit_lease_request, 30, false),
+    (World::observe_leases, 40, false),
+    (World::keep_lease, 50, false),
+    (World::reconnect, 20, false),
+    (World::start_write, 60, false),
+    (World::finish_write, 90, false),
+    (World::start_read, 50, true),
+    (World::continue_read, 120, false),
+    (World::snapshot, 10, false),
+    (World::resend, 10, false),
+    (World::transfer, 8, true),
+    (World::split, 8, true),
+    (World::merge, 40, true),
+    (World::call_off_merge, 6, true),
+    (World::reconfigure, 6, true),
+    (World::mangle_proposal, 15, true),
+    (World::remove_replica, 2, true),
+    (World::step_clock, 8, true),
+    (World::change_offsets, 2, true),
+    (World::restart_node, 1, true),
+    (World::break_something, 4, true),
+    (World::stall, 3, true),
+];
+
+struct World {
+    rng: Xoshiro256PlusPlus,
+    now: Timestamp,
+    /// Whether clocks stay within the maximum offset. Only present-time reads depend on that.
+    clocks_bounded: bool,
+    carry_closed: bool,
+    /// Whether a range's followers may leave out a node that has a replica.
+    partial_followers: bool,
+    network: Network,
+    stores: Vec<Store>,
+    logs: BTreeMap<RangeId, Vec<Entry>>,
+    /// Each range that exists, with all of its log applied.
+    latest: BTreeMap<RangeId, Data>,
+    records: Vec<LeaseRecord>,
+    proposals: Vec<Entry>,
+    lease_requests: Vec<LeaseRequest>,
+    next_id: u64,
+    oracle: Oracle,
+    counts: Counts,
+}
+
+#[derive(Default)]
+struct Store {
+    skew: i64,
+    replicas: BTreeMap<RangeId, Replica>,
+    evaluating: Vec<Evaluating>,
+    proposed: Vec<Entry>,
+    acknowledgements: Vec<Acknowledgement>,
+    readers: Vec<Reader>,
+    /// Until then it applies and renews nothing.
+    paused_until: Timestamp,
+    /// Until then it takes no frames from the other sidecars.
+    stalled_until: Timestamp,
+}
+
+struct Replica {
+    range: Range,
+    data: Data,
+    installing: Option<(Snapshot, Data)>,
+    closed_before: Timestamp,
+}
+
+/// What a replica keeps on disk.
+#[derive(Clone)]
+struct Data {
+    state: RangeState,
+    span: Span<usize>,
+    applied: usize,
+    writes: [usize; KEYS],
+}
+
+#[derive(Clone)]
+struct Entry {
+    id: u64,
+    command: Command,
+    /// The key that it writes, or splits at.
+    key: usize,
+    local_timestamp: Timestamp,
+}
+
+/// Runs one seed. Returns what happened, and a digest of every answer that a read got.
+pub fn run(seed: u64) -> (Counts, u64) {
+    let mut world = World::new(seed);
+    let weight =
+        |&(_, usual, optional): &Move| usual * world.rng.random_range(u32::from(!optional)..4);
+    let weights = WeightedIndex::new(MOVES.iter().map(weight).collect::<Vec<_>>()).unwrap();
+    for _ in 0..STEPS {
+        let (host, (step, ..)) = (world.any_host(), MOVES[world.rng.sample(&weights)]);
+        step(&mut world, host);
+        world.read_at_the_edge(host);
+    }
+    world.heal();
+    (world.counts, world.oracle.digest)
+}
+
+/// Runs the seeds, and adds up their counts. A failure names its seed.
+pub fn run_all(seeds: impl Iterator<Item = u64>) -> Counts {
+    let mut total = Counts::new();
+    for seed in seeds {
+        let Ok((counts, _)) = std::panic::catch_unwind(|| run(seed)) else {
+            panic!(
+                "seed {seed} failed; replay it with `cargo run -p closedts-tests --bin sim -- 1 {seed}`"
+            );
+        };
+        counts.into_iter().for_each(|(event, count)| *total.entry(event).or_default() += count);
+    }
+    total
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let size = rng.random_range(3..=5);
+        let (id, mut records) = (RangeId(0), Vec::new());
+        records.extend((0..size).map(|host| LeaseRecord::new(NodeId(host as u64))));
+        let first =
+            Data { state: RangeState::new(id), span: 0..KEYS, applied: 0, writes: [0; KEYS] };
+        let mut world = Self {
+            now: Timestamp::NONE + Duration::from_secs(1000),
+            clocks_bounded: rng.random_ratio(2, 3),
+            carry_closed: rng.random(),
+            partial_followers: rng.random_ratio(1, 4),
+            network: Network::new(size, MAX_OFFSET, Duration::ZERO, Duration::ZERO),
+            stores: (0..size).map(|_| Store::default()).collect(),
+            logs: [(id, Vec::new())].into(),
+            latest: [(id, first.clone())].into(),
+            records,
+            proposals: Vec::new(),
+            lease_requests: Vec::new(),
+            next_id: 0,
+            oracle: Oracle::default(),
+            counts: Counts::new(),
+            rng,
+        };
+        world.change_offsets(0);
+        world.pass_time(0);
+        (0..size).for_each(|host| world.open(host, first.clone()));
+        world
+    }
+
+    fn pass_time(&mut self, _: usize) {
+        self.now = self.now + self.millis(0..=20);
+        self.set_clocks();
+    }
+
+    fn step_clock(&mut self, host: usize) {
+        let reach = if self.clocks_bounded {
+            MAX_OFFSET / 2 - Duration::from_millis(1)
+        } else {
+            20 * MAX_OFFSET
+        };
+        let skew = self.rng.random_range(-1.0..1.0) * reach.as_nanos() as f64;
+        let before = std::mem::replace(&mut self.stores[host].skew, skew as i64);
+        self.count(if before < skew as i64 {
+            "clock stepped forward"
+        } else {
+            "clock stepped back"
+        });
+        self.set_clocks();
+    }
+
+    fn set_clocks(&self) {
+        for (host, store) in self.stores.iter().enumerate() {
+            self.network.set_wall(host, self.now.offset(store.skew));
+        }
+    }
+
+    fn change_offsets(&mut self, _: usize) {
+        let (lag, lead) =
+            (self.millis(0..=200).as_nanos() as i64, self.millis(0..=250).as_nanos() as i64);
+        self.network.offsets = vec![(REGIONAL, -lag), (GLOBAL, lead)];
+        self.count("lag and lead changed");
+    }
+
+    fn tick(&mut self, host: usize) {
+        self.network.close(host);
+        self.count("tick");
+        for to in 0..self.stores.len() {
+            if self.stores[to].stalled_until <= self.now && self.rng.random_ratio(3, 4) {
+                self.network.flush(host, to);
+                self.read_at_the_edge(to);
+            }
+        }
+    }
+
+    /// One stage of a tick, so that anything can happen between two stages.
+    fn tick_in_part(&mut self, host: usize) {
+        let from = self.any_host();
+        match self.rng.random_range(0..5) {
+            0 => self.network.begin_tick(host),
+            1 => _ = self.network.answer(host),
+            2 => self.network.publish(host),
+            3 if self.stores[host].stalled_until <= self.now => {
+                _ = self.network.deliver(from, host)
+            }
+            _ => _ = self.network.follow(host),
+        }
+    }
+
+    fn stall(&mut self, host: usize) {
+        let until = self.now + self.millis(100..=1000);
+        if self.rng.random() {
+            self.stores[host].stalled_until = until;
+            self.count("streams stalled");
+        } else {
+            self.stores[host].paused_until = until;
+            self.count("node paused");
+        }
+    }
+
+    fn break_something(&mut self, host: usize) {
+        let (to, what) = (self.any_host(), self.rng.random_range(0..3));
+        match what {
+            0 => self.network.disconnect(host, to),
+            1 => self.network.detach(host),
+            _ => self.network.restart_sidecar(host),
+        }
+        self.count(["stream broken", "store detached", "sidecar restarted"][what]);
+    }
+
+    fn reconnect(&mut self, host: usize) {
+        self.network.attach(host);
+        (0..self.stores.len()).for_each(|to| self.network.connect(host, to));
+    }
+
+    fn restart_node(&mut self, host: usize) {
+        let Store { skew, replicas, .. } = std::mem::take(&mut self.stores[host]);
+        self.stores[host].skew = skew;
+        self.network.restart_node(host);
+        self.step_clock(host);
+        for replica in replicas.into_values() {
+            self.open(host, replica.installing.map_or(replica.data, |(_, whole)| whole));
+        }
+        self.count("node restarted");
+    }
+
+    /// Reads every key at the newest timestamp that the host says it can serve.
+    fn read_at_the_edge(&mut self, host: usize) {
+        let mut served = 0;
+        for Replica { range, data, installing, closed_before } in
+            self.stores[host].replicas.values_mut()
+        {
+            let closed = range.closed();
+            assert!(
+                installing.is_some() || closed >= *closed_before,
+                "the closed timestamp of {range:?} went down"
+            );
+            *closed_before = closed.max(*closed_before);
+            if range.check(&Read::at(closed)).is_ok() {
+                data.span.clone().for_each(|key| self.oracle.served(key, closed, data.writes[key]));
+                served += data.span.len() as u64;
+            }
+        }
+        *self.counts.entry("follower read").or_default() += served;
+    }
+
+    fn open(&mut self, host: usize, data: Data) {
+        let settings = self.any_settings();
+        let range = self.node(host).open(&data.state, &settings).unwrap();
+        self.stores[host].replicas.insert(range.id(), Replica::new(range, data));
+    }
+
+    fn any_settings(&mut self) -> Settings {
+        let settings =
+            Settings::policy(if self.rng.random_ratio(2, 3) { REGIONAL } else { GLOBAL });
+        settings.followers(
+            (0..self.stores.len() as u64)
+                .map(NodeId)
+                .filter(|_| !self.partial_followers || self.rng.random()),
+        )
+    }
+
+    /// One of the host's replicas, unless it is paused or has none.
+    fn any_replica(&mut self, host: usize) -> Option<(Range, Data)> {
+        let store = Some(&self.stores[host]).filter(|store| store.paused_until <= self.now)?;
+        let replica = store.replicas.values().nth(pick(&mut self.rng, store.replicas.len())?)?;
+        Some((replica.range.clone(), replica.data.clone()))
+    }
+
+    /// A replica that holds its lease, on any host.
+    fn any_leaseholder(&mut self) -> Option<(usize, Range, Data)> {
+        let id = *self.latest.keys().nth(pick(&mut self.rng, self.latest.len())?)?;
+        let host = self.latest[&id].state.lease()?.holder().0 as usize;
+        let Replica { range, data, .. } = self.stores[host].replicas.get(&id)?;
+        Some((host, range.clone(), data.clone()))
+    }
+
+    /// A host that has this kind of work, if any has.
+    fn busy_host(&mut self, has_work: fn(&Store) -> bool) -> usize {
+        let (first, size) = (self.any_host(), self.stores.len());
+        (first..first + size)
+            .map(|host| host % size)
+            .find(|&host| has_work(&self.stores[host]))
+            .unwrap_or(first)
+    }
+
+    fn any_host(&mut self) -> usize {
+        self.rng.random_range(0..self.stores.len())
+    }
+
+    fn node(&self, host: usize) -> Node {
+        self.network.hosts[host].node.clone()
+    }
+
+    fn millis(&mut self, span: RangeInclusive<u64>) -> Duration {
+        Duration::from_millis(self.rng.random_range(span))
+    }
+
+    fn new_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id
+    }
+
+    fn count(&mut self, event: &'static str) {
+        *self.counts.entry(event).or_default() += 1;
+    }
+}
+
+impl Replica {
+    fn new(range: Range, data: Data) -> Self {
+        Self { range, data, installing: None, closed_before: Timestamp::NONE }
+    }
+}
+
+fn pick(rng: &mut impl RngExt, count: usize) -> Option<usize> {
+    (count > 0).then(|| rng.random_range(0..count))
+}
+
+fn take_any<T>(rng: &mut impl RngExt, items: &mut Vec<T>) -> Option<T> {
+    pick(rng, items.len()).map(|index| items.remove(index))
+}

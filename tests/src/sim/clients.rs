@@ -1,0 +1,176 @@
+//! Writers, and readers that want the present.
+
+use closedts_node::{
+    LeaseholderRead, Permit, Range, Route, Timestamp, Unavailable, Uncertainty, Write,
+};
+use rand::RngExt;
+
+use super::{Data, Entry, KEYS, MAX_OFFSET, World, take_any};
+
+const MAX_READERS: usize = 4;
+
+pub struct Evaluating {
+    write: Write<'static>,
+    key: usize,
+}
+
+/// A write that has applied, and is waiting out its timestamp.
+pub struct Acknowledgement {
+    key: usize,
+    timestamp: Timestamp,
+}
+
+pub struct Reader {
+    key: usize,
+    timestamp: Timestamp,
+    uncertainty: Uncertainty,
+    must_see: Timestamp,
+    accepted: Option<(Range, LeaseholderRead)>,
+}
+
+impl World {
+    pub(super) fn start_write(&mut self, host: usize) {
+        let (host, key) = self.any_target(host);
+        let age = if self.rng.random() { self.millis(0..=300) } else { Default::default() };
+        self.write(host, key, self.node(host).clock().now() - age);
+    }
+
+    /// A key, and usually its leaseholder.
+    fn any_target(&mut self, host: usize) -> (usize, usize) {
+        match self.any_leaseholder().filter(|_| self.rng.random_ratio(2, 3)) {
+            Some((leaseholder, _, data)) => (leaseholder, self.rng.random_range(data.span)),
+            None => (host, self.rng.random_range(0..KEYS)),
+        }
+    }
+
+    fn write(&mut self, host: usize, key: usize, timestamp: Timestamp) {
+        let Some((range, _)) = self.replica_with(host, key) else { return };
+        if let Ok(write) = range.write(timestamp) {
+            self.count(if write.was_moved() { "write moved" } else { "write not moved" });
+            self.stores[host].evaluating.push(Evaluating { write: write.into_owned(), key });
+        }
+    }
+
+    pub(super) fn finish_write(&mut self, any: usize) {
+        self.acknowledge(any);
+        let host = self.busy_host(|store| !store.evaluating.is_empty());
+        let Some(Evaluating { write, key }) =
+            take_any(&mut self.rng, &mut self.stores[host].evaluating)
+        else {
+            return;
+        };
+        if self.rng.random_ratio(1, 10) {
+            return self.count("write dropped");
+        }
+        let local_timestamp = write.local_timestamp();
+        match if self.carry_closed { write.propose() } else { write.propose_without_closing() } {
+            Ok(command) => self.propose(host, &command, key, local_timestamp),
+            Err(_) => self.count("write refused at proposal"),
+        }
+    }
+
+    /// The host has applied or rejected an entry. If that was its own write, it answers or retries.
+    pub(super) fn settle(&mut self, host: usize, entry: &Entry, wrote: Option<Timestamp>) {
+        let store = &mut self.stores[host];
+        if store.proposed.extract_if(.., |own| own.id == entry.id).count() == 0 {
+            return;
+        }
+        if let Some(timestamp) = wrote {
+            store.acknowledgements.push(Acknowledgement { key: entry.key, timestamp });
+            self.acknowledge(host);
+        } else if entry.local_timestamp != Timestamp::NONE {
+            self.count("write retried");
+            self.write(host, entry.key, entry.local_timestamp);
+        }
+    }
+
+    fn acknowledge(&mut self, host: usize) {
+        let now = self.node(host).clock().now();
+        for write in
+            self.stores[host].acknowledgements.extract_if(.., |write| write.timestamp <= now)
+        {
+            self.oracle.acknowledged(write.key, write.timestamp);
+        }
+    }
+
+    pub(super) fn start_read(&mut self, host: usize) {
+        let (host, key) = self.any_target(host);
+        let gateway = self.any_host();
+        let (timestamp, uncertainty) = if self.rng.random() {
+            let stamp = self.node(host).clock().now();
+            (stamp, Uncertainty::server_stamped(stamp, MAX_OFFSET))
+        } else {
+            let first = self.node(gateway).clock().now();
+            (
+                first,
+                Uncertainty::transaction(first, MAX_OFFSET).observed(self.node(host).clock().now()),
+            )
+        };
+        let must_see = self.oracle.newest_acknowledged(key);
+        let readers = &mut self.stores[host].readers;
+        readers.insert(0, Reader { key, timestamp, uncertainty, must_see, accepted: None });
+        readers.truncate(MAX_READERS);
+    }
+
+    pub(super) fn continue_read(&mut self, _: usize) {
+        let host = self.busy_host(|store| !store.readers.is_empty());
+        let Some(mut reader) = take_any(&mut self.rng, &mut self.stores[host].readers) else {
+            return;
+        };
+        if self.advance(host, &mut reader).is_none() {
+            self.stores[host].readers.push(reader);
+        }
+    }
+
+    /// Returns `None` until the read has its answer.
+    fn advance(&mut self, host: usize, reader: &mut Reader) -> Option<()> {
+        let Some((range, accepted)) = reader.accepted.take() else {
+            let (range, data) = self.replica_with(host, reader.key)?;
+            match range.route(&reader.uncertainty.read_at(reader.timestamp)) {
+                Route::Follower => return self.evaluate(reader, &data, None),
+                Route::Leaseholder(accepted) => reader.accepted = Some((range, accepted)),
+                Route::Redirect { .. } => {}
+            }
+            return None;
+        };
+        let permit = accepted.try_ready();
+        if permit == Err(Unavailable::WritesInFlight) {
+            self.count("read waited for writes");
+            reader.accepted = Some((range.clone(), accepted));
+        }
+        let (_, data) =
+            self.replica_with(host, reader.key).filter(|(now, _)| now.id() == range.id())?;
+        self.evaluate(reader, &data, Some(permit.ok()?))
+    }
+
+    fn evaluate(&mut self, reader: &mut Reader, data: &Data, permit: Option<Permit>) -> Option<()> {
+        let Reader { key, timestamp, must_see, .. } = *reader;
+        self.oracle.served(key, timestamp, data.writes[key]);
+        let limits = reader.uncertainty.limits(permit);
+        let versions = self.oracle.versions(key, data.writes[key]).iter();
+        if let Some(retry) =
+            versions.filter_map(|v| limits.retry(timestamp, v.timestamp, v.local_timestamp)).max()
+        {
+            reader.timestamp = retry;
+            self.count("read retried for uncertainty");
+            return None;
+        }
+        let missed = self.clocks_bounded && timestamp < must_see;
+        assert!(
+            !missed,
+            "key {key}: a present-time read at {timestamp} missed an acknowledged write at {must_see}"
+        );
+        self.count(if permit.is_some() {
+            "present-time read, leaseholder"
+        } else {
+            "present-time read, follower"
+        });
+        Some(())
+    }
+
+    pub(super) fn replica_with(&self, host: usize, key: usize) -> Option<(Range, Data)> {
+        let replica =
+            self.stores[host].replicas.values().find(|replica| replica.data.span.contains(&key))?;
+        Some((replica.range.clone(), replica.data.clone()))
+    }
+}

@@ -1,0 +1,102 @@
+//! The faults end, the stores do their ordinary duties, and every follower must be fresh again.
+
+use std::time::Duration;
+
+use closedts_node::{Settings, Unavailable};
+use rand::RngExt;
+
+use super::World;
+use crate::promise::REGIONAL;
+
+const LEASE: Duration = Duration::from_secs(60);
+const ROUNDS: usize = 60;
+
+impl World {
+    pub(super) fn heal(&mut self) {
+        // Past every clock that ran ahead, every lead, and every lease.
+        self.now = self.now + Duration::from_secs(5);
+        for store in &mut self.stores {
+            store.skew = 0;
+            store.evaluating.clear();
+        }
+        self.set_clocks();
+        self.network.reconnect_all();
+        assert!((0..ROUNDS).any(|_| self.catch_up()), "the stores did not catch up");
+
+        let healed = self.now.offset(self.network.offsets[0].1);
+        for _ in 0..3 {
+            self.pass_time(0);
+            self.network.tick_all();
+        }
+        for host in 0..self.stores.len() {
+            self.read_at_the_edge(host);
+            for id in self.latest.keys() {
+                let closed = self.stores[host].replicas[id].range.closed();
+                assert!(
+                    closed >= healed,
+                    "range {id} on node {host} is stuck at {closed}, below {healed}"
+                );
+            }
+        }
+    }
+
+    /// One round of duties. Returns whether there was nothing left to do.
+    fn catch_up(&mut self) -> bool {
+        let hosts = 0..self.stores.len();
+        let mut done = self.proposals.is_empty();
+        while !self.proposals.is_empty() {
+            self.commit_next(0);
+        }
+        self.lease_requests
+            .extend(self.network.hosts.iter().map(|host| host.node.heartbeat(LEASE)));
+        while !self.lease_requests.is_empty() {
+            self.commit_lease_request(0);
+        }
+        for host in hosts.clone() {
+            self.observe_leases(host);
+            done &= self.catch_up_replicas(host);
+            self.stores[host].evaluating.clear();
+        }
+        for host in hosts.filter(|_| done) {
+            self.resend(host);
+            self.tend_ranges(host);
+        }
+        let has_leaseholder =
+            |id| self.stores.iter().any(|s| s.replicas[id].range.lease_status().is_ok());
+        done && self.proposals.is_empty() && self.latest.keys().all(has_leaseholder)
+    }
+
+    fn catch_up_replicas(&mut self, host: usize) -> bool {
+        let mut current = true;
+        for id in self.latest.keys().copied().collect::<Vec<_>>() {
+            if !self.apply(host, id, usize::MAX) {
+                self.install(host, id);
+                current = false;
+            }
+        }
+        current
+    }
+
+    fn tend_ranges(&mut self, host: usize) {
+        for data in self.latest.values().cloned().collect::<Vec<_>>() {
+            let range = self.stores[host].replicas[&data.state.id()].range.clone();
+            let left = data.span.start.checked_sub(1).and_then(|key| self.replica_with(host, key));
+            if let (Some(_), Some((left_range, left))) = (data.state.frozen_for(), left) {
+                let command = range
+                    .thaw(&data.state, &left.state)
+                    .ok()
+                    .or_else(|| left_range.abort_merge().ok());
+                self.submit(host, command, "merge called off while healing");
+            }
+            match range.lease_status() {
+                Err(Unavailable::NoLease | Unavailable::LeaseChanging) if self.rng.random() => {
+                    self.acquire(host, &range, &data, self.node(host).range_lease(LEASE));
+                }
+                Ok(_) if self.partial_followers => {
+                    range.configure(&Settings::policy(REGIONAL));
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Reads in the store's own process.
+
+use std::{pin::pin, time::Instant};
+
+use closedts_node::{RangeId, Read, Refusal, TooStale};
+use closedts_tests::{
+    cluster::PATIENCE,
+    promise::{GLOBAL, REGIONAL},
+    scene::{A, B, Scene, at, millis, ms},
+    store::block_on,
+};
+use futures_util::{FutureExt, StreamExt};
+
+/// Range 1 has closed 90, and range 2 has closed 150.
+fn two_ranges() -> Scene {
+    let mut scene = Scene::led(REGIONAL, 9000);
+    scene.create(2, GLOBAL);
+    scene.acquire(A, 2, 9000);
+    scene.tick(100);
+    scene
+}
+
+#[test]
+fn with_the_sidecar_down_old_timestamps_are_served_and_writes_go_on() {
+    let mut scene = two_ranges();
+    [A, B].into_iter().for_each(|host| scene.network.restart_sidecar(host));
+    scene.commit(&scene.propose(A, 1, 120)).unwrap();
+    assert_eq!(scene.node(B).check(RangeId(1), &Read::at(at(90))).map(millis), Ok(90));
+    scene.network.reconnect_all();
+    scene.tick(200);
+    assert_eq!(scene.closed(B, 1), 190);
+}
+
+#[test]
+fn a_wait_ends_at_its_deadline_or_when_the_timestamp_closes() {
+    let mut scene = two_ranges();
+    let (range, read) = (scene.range(B, 1), Read::at(at(150)));
+    let refused = range.check(&read);
+    assert!(matches!(refused, Err(Refusal::NotClosed { .. })));
+    assert_eq!(range.wait_blocking(&read, Instant::now() + ms(1)), refused);
+    assert_eq!(block_on(range.wait(&read, Instant::now() + ms(1))), refused);
+    let deadline = Instant::now() + PATIENCE;
+    std::thread::scope(|scope| {
+        let waits = [
+            scope.spawn(|| range.wait_blocking(&read, deadline)),
+            scope.spawn(|| block_on(range.wait(&read, deadline))),
+        ];
+        scene.tick(200);
+        assert_eq!(waits.map(|wait| wait.join().unwrap().map(millis)), [Ok(190); 2]);
+    });
+}
+
+#[test]
+fn bounded_staleness_takes_the_lowest_closed_timestamp() {
+    let node = two_ranges().node(B);
+    let negotiate = |ranges: &[u64], oldest| {
+        let ranges: Vec<_> = ranges.iter().copied().map(RangeId).collect();
+        node.negotiate(&ranges, at(oldest)).map(millis).map_err(|stale| stale.range.0)
+    };
+    assert_eq!([negotiate(&[1, 2], 0), negotiate(&[2], 150)], [Ok(90), Ok(150)]);
+    assert_eq!([negotiate(&[2, 1], 91), negotiate(&[1, 3], 0)], [Err(1), Err(3)]);
+}
+
+#[test]
+fn a_watch_gives_the_newest_lowest_timestamp_until_a_replica_is_removed() {
+    let mut scene = two_ranges();
+    let node = scene.node(B);
+    let mut watch = pin!(node.watch(&[RangeId(1), RangeId(2)]));
+    let mut next = || watch.next().now_or_never().map(|item| item.unwrap().map(millis));
+    assert_eq!([next(), next()], [Some(Ok(90)), None]);
+    let slow = scene.propose(A, 2, 200);
+    scene.tick(300);
+    scene.tick(400);
+    assert_eq!([next(), next()], [Some(Ok(199)), None]);
+    scene.commit(&slow).unwrap();
+    scene.tick(500);
+    assert_eq!(next(), Some(Ok(490)));
+    scene.range(B, 1).remove();
+    assert_eq!(next(), Some(Err(TooStale { range: RangeId(1), refusal: Refusal::NoReplica })));
+}
+
+#[test]
+fn the_expected_timestamp_allows_for_a_tick_and_its_journey() {
+    let mut scene = two_ranges();
+    let expected = |scene: &Scene, policy| scene.node(B).expected_closed(policy).map(millis);
+    assert_eq!(
+        [REGIONAL, GLOBAL, "other"].map(|policy| expected(&scene, policy)),
+        [Some(55), Some(115), None]
+    );
+    scene.network.detach(B);
+    assert_eq!(expected(&scene, REGIONAL), None);
+}

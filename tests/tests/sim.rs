@@ -1,0 +1,41 @@
+//! Fixed seeds of the simulator. The long run is the `sim` binary.
+
+use closedts_tests::sim;
+
+#[test]
+fn sim_fixed_seeds_are_clean_and_reach_every_event() {
+    let counts = sim::run_all((0..1000).chain([2415]));
+    for event in [
+        "clock stepped back",
+        "follower read",
+        "lease moved to a shorter one",
+        "lease moved, shared",
+        "merge",
+        "new lease after a failed transfer proposed",
+        "node restarted",
+        "policy or followers changed",
+        "present-time read, follower",
+        "present-time read, leaseholder",
+        "proposal lost",
+        "read retried for uncertainty",
+        "rejected: LAI passed",
+        "rejected: lease changed",
+        "rejected: range changed",
+        "replica removed",
+        "revocation requested",
+        "sidecar restarted",
+        "snapshot installed",
+        "split",
+        "stream broken",
+        "takeover proposed",
+        "thaw",
+        "write retried",
+    ] {
+        assert!(counts.get(event) > Some(&20), "{event}: {:?}", counts.get(event));
+    }
+}
+
+#[test]
+fn sim_a_seed_replays_exactly() {
+    (0..100).for_each(|seed| assert_eq!(sim::run(seed), sim::run(seed), "seed {seed}"));
+}
