@@ -10,6 +10,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(Path::new(&env::var("OUT_DIR")?).join("api.bin"), api.encode_to_vec())?;
     tonic_prost_build::configure().btree_map(".").compile_fds(api)?;
     let peer = protox::compile(["peer.proto"], ["proto"])?;
-    tonic_prost_build::configure().bytes(".").compile_fds(peer)?;
+    // Boxed, so that a frame of empty groups cannot decode into much more than its own size.
+    let boxed = tonic_prost_build::configure().boxed("Group.added").boxed("Group.advanced");
+    boxed.bytes(".").compile_fds(peer)?;
     Ok(())
 }

@@ -55,7 +55,8 @@ impl Driver {
         self.node.status.lock().interval = None;
     }
 
-    /// Raises the policy floors, and finds the ranges that need a look.
+    /// Raises the policy floors, and finds the ranges that need a look. A tick is skipped if the
+    /// last one has not been answered in full.
     pub fn handle_tick(&mut self, tick: &api::Tick) {
         self.closer.handle_tick(tick);
         self.reporter.handle_tick();

@@ -68,12 +68,20 @@ pub(crate) enum Freeze {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Told {
     Nothing,
+    /// Nothing, because it does not know the policy. The range is in the node's list of those.
+    Withheld,
     /// It has the range under an old lease, policy or followers.
     Outdated,
     Inactive,
     WriteInFlight,
     Frozen,
     Transferring,
+}
+
+impl Told {
+    pub(crate) fn is_declared(self) -> bool {
+        !matches!(self, Self::Nothing | Self::Withheld)
+    }
 }
 
 /// The state of a range that has been written lately.
@@ -172,7 +180,7 @@ impl Live {
     }
 
     pub(crate) fn outdate(&mut self) {
-        if self.told != Told::Nothing {
+        if self.told.is_declared() {
             self.told = Told::Outdated;
         }
     }

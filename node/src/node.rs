@@ -7,14 +7,18 @@ use std::{
     time::Duration,
 };
 
-use closedts_receiver::{Ingest, PerReplica, Read, Refusal, Table, TooStale};
+use closedts_receiver::{Ingest, PerReplica, Read, Refusal, Replica, Table, TooStale};
 use closedts_wire::{NodeId, RangeId, Timestamp};
 use futures_util::Stream;
 
 use crate::{
     Clock, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState, Settings,
-    agenda::Agenda, live::Live, replicated::Term, settings::Placements,
-    shared_leases::SharedLeases, sync::Mutex,
+    agenda::Agenda,
+    live::Live,
+    replicated::Term,
+    settings::{Placements, Policy},
+    shared_leases::SharedLeases,
+    sync::Mutex,
 };
 
 /// Allowed for a promise to reach a follower, on top of the time between ticks.
@@ -36,7 +40,9 @@ pub(crate) struct Shared {
     pub(crate) leases: SharedLeases,
     /// The latest expiration of any lease that this incarnation has held.
     latest_expiration: AtomicU64,
+    /// Its `withheld` is filled in on demand.
     pub(crate) status: parking_lot::Mutex<NodeStatus>,
+    pub(crate) withheld: parking_lot::Mutex<BTreeMap<RangeId, (Replica, Arc<Policy>)>>,
 }
 
 /// How the node stands with its sidecar.
@@ -71,6 +77,7 @@ impl Node {
             leases: SharedLeases::default(),
             latest_expiration: AtomicU64::new(0),
             status: Default::default(),
+            withheld: Default::default(),
         });
         (Self(shared.clone()), Driver::new(shared, ingest))
     }
@@ -87,7 +94,14 @@ impl Node {
 
     /// How the node stands with its sidecar.
     pub fn status(&self) -> NodeStatus {
-        self.0.status.lock().clone()
+        let withheld = self
+            .0
+            .withheld
+            .lock()
+            .iter()
+            .map(|(&range, (_, policy))| (range, policy.name.clone()))
+            .collect();
+        NodeStatus { withheld, ..self.0.status.lock().clone() }
     }
 
     /// Opens a replica: a new range, one read from disk, or one that a snapshot created.

@@ -109,10 +109,13 @@ impl Range {
         let Some(mut live) = place.take_if(|live| live.replica == self.replica) else { return };
         let mut agenda = self.node.agenda.lock();
         agenda.add(|agenda| &mut agenda.removed, self.id);
-        if live.is_led_here() || live.told != Told::Nothing {
+        if live.told.is_declared() {
             agenda.add(|agenda| &mut agenda.dropped, self.id);
         }
         drop(agenda);
+        if live.told == Told::Withheld {
+            self.node.withheld.lock().remove(&self.id);
+        }
         self.node.table.remove(self.replica);
         live.busy().wake_readers();
     }

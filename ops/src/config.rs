@@ -4,7 +4,7 @@ mod file;
 mod values;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -162,7 +162,11 @@ impl Config {
                     format!("policies.{name}.lead"),
                     &at_most_the_lead,
                 ),
-                Policy::AutoLead => Ok(()),
+                Policy::AutoLead => require(
+                    self.max_clock_offset + self.interval < limits::LEAD - Duration::from_secs(1),
+                    format!("policies.{name}.lead"),
+                    "\"auto\" needs max_clock_offset plus interval to be under 29s; lower them, or name your own policies",
+                ),
             }?;
         }
         Ok(())
@@ -180,15 +184,21 @@ fn check_name(key: &str, name: &str) -> Result<(), Fault> {
 
 fn peers(tables: Vec<file::PeerTable>, own: NodeId) -> Result<BTreeMap<NodeId, Peer>, Fault> {
     require(tables.len() <= limits::PEERS, "peers", format!("list at most {}", limits::PEERS))?;
-    let mut peers = BTreeMap::new();
+    let (mut peers, mut names) = (BTreeMap::new(), BTreeSet::new());
     for (index, table) in tables.into_iter().enumerate() {
         let node = NodeId(table.node_id);
         let name = table.name.map_or_else(|| default_name(node), |name| name.0);
+        let has_own_name = names.insert(name.to_ascii_lowercase());
         let is_new = peers.insert(node, Peer { address: table.address.0, name }).is_none();
         require(
             is_new,
             format!("peers[{index}].node_id"),
             format!("node {node} is listed twice; list it once"),
+        )?;
+        require(
+            has_own_name,
+            format!("peers[{index}].name"),
+            "another peer has this name; a certificate must identify one node",
         )?;
     }
     peers.remove(&own);

@@ -82,7 +82,9 @@ async fn serve(config: Config, membership: Membership, supervised: bool) -> Resu
     let metrics = Metrics::install()?;
     let (sender, receiver) = (Sender::new(config.policies()), Receiver::default());
     let mut tasks = JoinSet::new();
-    tasks.spawn(receiver.clone().receive_local(config.node, sender.subscribe(Consumer::Local)));
+    let own = sender.clone();
+    tasks
+        .spawn(receiver.clone().receive_local(config.node, move || own.subscribe(Consumer::Local)));
     tasks.spawn(receiver.clone().receive_from_peers(endpoint.clone()));
     tasks.spawn(receiver.clone().sweep());
     tasks.spawn(sender.clone().send_to_peers(endpoint.clone()));

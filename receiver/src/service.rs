@@ -10,10 +10,13 @@ mod turns;
 use std::{
     collections::BTreeMap,
     pin::pin,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
 };
 
-use closedts_wire::{Change, Delta, NodeId, RangeId, codec::SharedDelta, limits, quic::LinkHealth};
+use closedts_wire::{
+    Change, Delta, NodeId, RangeId, codec::SharedDelta, limits, quic::LinkHealth, runtime,
+};
 use futures_util::{Stream, StreamExt};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore, watch};
@@ -21,6 +24,8 @@ use tracing::error;
 
 use self::turns::Turns;
 use crate::{BadDelta, Feed, GroupStatus, ReplicaState, Source, Table};
+
+const RESUBSCRIBE: Duration = Duration::from_secs(10);
 
 /// A sidecar's receiver: applies its peers' deltas, and serves `Report`, `Check` and `Follow`.
 #[derive(Clone)]
@@ -34,8 +39,8 @@ struct Shared {
     needs_sweep: Notify,
     links: Mutex<BTreeMap<NodeId, Arc<peers::Inbound>>>,
     reports: Turns,
-    /// False while the table's replicas belong to a `Report` call that has ended.
-    replicas_valid: AtomicBool,
+    /// The turn of the `Report` call that the table's replicas came from.
+    reporter: AtomicU64,
     waiters: Semaphore,
     verdicts: check::VerdictCounters,
 }
@@ -68,7 +73,7 @@ impl Default for Receiver {
             needs_sweep: Notify::new(),
             links: Mutex::default(),
             reports: Turns::default(),
-            replicas_valid: AtomicBool::new(false),
+            reporter: AtomicU64::new(u64::MAX),
             waiters: Semaphore::new(limits::WAITERS),
             verdicts: check::VerdictCounters::new(),
         }))
@@ -76,20 +81,15 @@ impl Default for Receiver {
 }
 
 impl Receiver {
-    /// Applies this node's own deltas, until they end or the future is dropped.
-    pub async fn receive_local(self, node: NodeId, deltas: impl Stream<Item = Arc<SharedDelta>>) {
-        let mut deltas = pin!(deltas);
-        while let Some(shared) = deltas.next().await {
-            for (index, part) in
-                shared.delta().clone().split(limits::FRAME_ENTRIES).into_iter().enumerate()
-            {
-                if index > 0 {
-                    tokio::task::yield_now().await;
-                }
-                if let Err(error) = self.apply(node, part) {
-                    return error!(%error, "cannot apply this node's own promises");
-                }
-            }
+    /// Applies this node's own deltas until the future is dropped. If the table is full, it takes
+    /// a new subscription a little later, as a peer would.
+    pub async fn receive_local<S>(self, node: NodeId, subscribe: impl Fn() -> S)
+    where
+        S: Stream<Item = Arc<SharedDelta>>,
+    {
+        while let Err(error) = self.apply_all(node, subscribe()).await {
+            error!(%error, "cannot apply this node's own promises");
+            tokio::time::sleep(RESUBSCRIBE).await;
         }
     }
 
@@ -113,7 +113,7 @@ impl Receiver {
             .map(|(&id, link)| (id, link.health.lock().clone()))
             .collect();
         let ranges = self.0.table.ranges();
-        let feed = self.0.feed.lock();
+        let feed = runtime::lock(&self.0.feed);
         ReceiverStatus {
             store_attached: self.table().is_some(),
             ranges,
@@ -127,9 +127,28 @@ impl Receiver {
     /// Where a range's replica stands, and where its promises come from.
     pub fn describe(&self, range: RangeId) -> (Option<ReplicaState>, Vec<Source>) {
         // No delta applies under this lock, so the two agree.
-        let feed = self.0.feed.lock();
+        let feed = runtime::lock(&self.0.feed);
         let replica = self.table().and_then(|table| table.state(table.replica(range)?));
         (replica, feed.ingest().sources(range))
+    }
+
+    async fn apply_all(
+        &self,
+        node: NodeId,
+        deltas: impl Stream<Item = Arc<SharedDelta>>,
+    ) -> Result<(), BadDelta> {
+        let mut deltas = pin!(deltas);
+        while let Some(shared) = deltas.next().await {
+            let delta = shared.delta();
+            runtime::work(delta.entries(), || {
+                delta
+                    .clone()
+                    .split(limits::FRAME_ENTRIES)
+                    .into_iter()
+                    .try_for_each(|part| self.apply(node, part))
+            })?;
+        }
+        Ok(())
     }
 
     fn apply(&self, sender: NodeId, delta: Delta) -> Result<(), BadDelta> {
@@ -137,18 +156,18 @@ impl Receiver {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Feed) -> T) -> T {
-        let mut feed = self.0.feed.lock();
+        let mut feed = runtime::lock(&self.0.feed);
         let result = change(&mut feed);
         if feed.ingest().needs_sweep() {
             self.0.needs_sweep.notify_one();
         }
-        drop(feed);
+        MutexGuard::unlock_fair(feed);
         self.0.changed.send_replace(());
         result
     }
 
     fn sweep_batch(&self) -> bool {
-        let mut feed = self.0.feed.lock();
+        let mut feed = runtime::lock(&self.0.feed);
         feed.sweep();
         let more = feed.ingest().needs_sweep();
         MutexGuard::unlock_fair(feed);

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     future::pending,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,7 +12,10 @@ use closedts_wire::{
     NodeId,
     quic::{Endpoint, Link, LinkError, LinkHealth, Peer},
 };
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{
+    StreamExt,
+    stream::{self, FuturesUnordered},
+};
 use metrics::counter;
 use parking_lot::Mutex;
 use tokio::{
@@ -77,14 +81,17 @@ impl Dialler {
     }
 
     async fn connect(&self, pace: &mut Interval) -> Link {
+        let mut addresses = pin!(stream::unfold((pace, 0), |(pace, attempt)| async move {
+            pace.tick().await;
+            Some((self.endpoint.resolve(&self.peer, attempt).await, (pace, attempt + 1)))
+        }));
         let mut dials = FuturesUnordered::new();
-        let mut attempts = 0;
         loop {
             tokio::select! {
-                _ = pace.tick() => {
-                    dials.push(self.endpoint.dial(&self.peer, attempts));
-                    attempts += 1;
-                }
+                Some(address) = addresses.next() => match address {
+                    Ok(address) => dials.push(self.endpoint.dial(&self.peer, address)),
+                    Err(error) => self.failed(&error),
+                },
                 Some(dialled) = dials.next() => {
                     let greeted = async { self.endpoint.greet(self.node, dialled?).await };
                     match greeted.await {

@@ -150,7 +150,9 @@ impl Publisher {
         let mut delta = self.all_groups(restart);
         for (id, range) in ranges {
             match range.filter(follows) {
-                Some(range) => range.state().for_each(|entry| entry.add_to(&mut delta, id)),
+                Some(range) => {
+                    range.state(&self.ranges.closed).for_each(|entry| entry.add_to(&mut delta, id))
+                }
                 None if restart => {}
                 None => Entry::Removed.add_to(&mut delta, id),
             }

@@ -71,9 +71,11 @@ impl Standing {
 
 impl Range {
     /// What a consumer that knows nothing of the range needs.
-    pub(crate) fn state(&self) -> impl Iterator<Item = Entry> {
+    pub(crate) fn state(&self, closed: &[Timestamp]) -> impl Iterator<Item = Entry> {
         let kept = Promise { lai: self.lai, closed: self.kept };
-        let has_promise = self.standing != Standing::Member && self.kept != Timestamp::NONE;
+        let is_member = self.standing == Standing::Member;
+        let has_promise = self.kept
+            > if is_member { closed[usize::from(self.seat.policy)] } else { Timestamp::NONE };
         [self.announcement()].into_iter().chain(has_promise.then_some(Entry::Promise(kept)))
     }
 

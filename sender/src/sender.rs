@@ -1,6 +1,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
-use closedts_wire::{NodeId, Reason, Timestamp, api, codec::SharedDelta, quic::LinkHealth};
+use closedts_wire::{
+    NodeId, Reason, Timestamp, api, codec::SharedDelta, quic::LinkHealth, runtime,
+};
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -66,7 +68,7 @@ impl Sender {
 
     /// A consumer's deltas, starting with the current state. It may be read at any pace.
     pub fn subscribe(&self, consumer: Consumer) -> impl Stream<Item = Arc<SharedDelta>> + use<> {
-        let id = Some(self.0.publisher.lock().subscribe(consumer));
+        let id = Some(runtime::lock(&self.0.publisher).subscribe(consumer));
         let published = self.0.published.subscribe();
         stream::unfold(Subscription { sender: self.clone(), id, published }, |mut this| async {
             Some((this.next().await?, this))
@@ -78,7 +80,7 @@ impl Sender {
         let peers =
             self.0.links.lock().iter().map(|(&id, link)| (id, link.lock().clone())).collect();
         let tick = self.tick();
-        let publisher = self.0.publisher.lock();
+        let publisher = runtime::lock(&self.0.publisher);
         SenderStatus {
             store_attached: self.0.calls.receiver_count() > 0,
             tick,
@@ -114,14 +116,18 @@ impl Sender {
         call: &watch::Receiver<u64>,
         promise: api::Promise,
     ) -> Result<(), BadPromise> {
+        let api::Promise { leases, dropped, ranges, active, inactive, .. } = &promise;
+        let entries = leases.len() + dropped.len() + ranges.len() + active.len() + inactive.len();
         self.change(|publisher| match call.has_changed() {
-            Ok(false) => publisher.handle_promise(promise, Timestamp::wall()),
+            Ok(false) => {
+                runtime::work(entries, || publisher.handle_promise(promise, Timestamp::wall()))
+            }
             _ => Ok(()),
         })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Publisher) -> T) -> T {
-        let result = change(&mut self.0.publisher.lock());
+        let result = change(&mut runtime::lock(&self.0.publisher));
         self.0.published.send_replace(());
         result
     }
@@ -138,7 +144,9 @@ impl Subscription {
     async fn next(&mut self) -> Option<Arc<SharedDelta>> {
         loop {
             self.published.mark_unchanged();
-            if let Some(delta) = self.sender.0.publisher.lock().poll_delta(self.id.as_ref()?) {
+            if let Some(delta) =
+                runtime::lock(&self.sender.0.publisher).poll_delta(self.id.as_ref()?)
+            {
                 return Some(delta);
             }
             self.published.changed().await.ok()?;
@@ -149,7 +157,7 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         if let Some(id) = self.id.take() {
-            self.sender.0.publisher.lock().unsubscribe(id);
+            runtime::lock(&self.sender.0.publisher).unsubscribe(id);
         }
     }
 }

@@ -239,3 +239,21 @@ fn a_check_past_a_limit_is_refused() {
         store.check(&vec![read(0, 0); limits::READS_PER_BATCH + 1], Duration::ZERO).unwrap_err();
     assert_eq!(too_many.message(), "a batch has at most 1048576 items, not 1048577");
 }
+
+#[test]
+fn a_replaced_calls_replicas_are_forgotten_even_while_its_last_report_is_applied() {
+    let [a] = cluster();
+    let store = a.store();
+    let (publish, old) = (store.publish(), store.report([(7, 5)]));
+    publish.send(lead([(7, 5)]).close(100));
+    store.reaches(7, 100);
+    let replicas =
+        (8..1_000_000).map(|range_id| api::Replica { range_id, ..Default::default() }).collect();
+    old.request(api::ReplicaReport { replicas, ..Default::default() });
+    eventually("the report is being applied", || {
+        store.verdict(8, 1).outcome() == Outcome::NotClosed
+    });
+    let _unacknowledged =
+        block_on(store.receiver().report(futures_util::stream::pending())).unwrap();
+    assert_eq!(store.verdict(7, 100).outcome(), Outcome::NoReplica);
+}

@@ -34,7 +34,9 @@ fn impersonate(claimed: u64, to: &Sidecar, deltas: Vec<Delta>) -> JoinHandle<Lin
     RUNTIME.spawn(async move {
         let endpoint = Endpoint::bind(([127, 0, 0, 1], 0).into(), membership).unwrap();
         let run = async {
-            let link = endpoint.greet(node, endpoint.dial(&peer, 0).await?).await?;
+            let link = endpoint
+                .greet(node, endpoint.dial(&peer, endpoint.resolve(&peer, 0).await?).await?)
+                .await?;
             let deltas = stream::iter(deltas.into_iter().map(SharedDelta::new));
             Ok(link.run(deltas, |_| Ok(()), pending(), &Default::default()).await)
         };

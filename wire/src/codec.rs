@@ -159,8 +159,8 @@ fn encode_delta(delta: Delta) -> Body {
     let groups = delta.groups.into_iter().map(|group| pb::Group {
         id: group.id.0,
         policy: group.create,
-        added: rows::encode_values(&group.added, |lai| lai.0),
-        advanced: rows::encode_values(&group.advanced, |growth| growth),
+        added: rows::encode_values(&group.added, |lai| lai.0).map(Box::new),
+        advanced: rows::encode_values(&group.advanced, |growth| growth).map(Box::new),
         closed: group.closed.0,
     });
     Body::Delta(pb::Delta {
@@ -176,8 +176,10 @@ fn decode_delta(delta: pb::Delta) -> Result<Delta, FrameError> {
     if delta.groups.len() > limits::POLICIES {
         return Err(FrameError::TooManyGroups);
     }
-    let members = delta.groups.iter().flat_map(|group| [&group.added, &group.advanced]);
-    let tables = members.chain([&delta.removed, &delta.active, &delta.promises]).flatten();
+    let members = delta.groups.iter().flat_map(|group| [&group.added, &group.advanced]).flatten();
+    let tables = members
+        .map(Box::as_ref)
+        .chain([&delta.removed, &delta.active, &delta.promises].into_iter().flatten());
     if tables.map(|rows| u64::from(rows.count)).sum::<u64>() > limits::FRAME_ENTRIES as u64 {
         return Err(FrameError::TooManyEntries);
     }

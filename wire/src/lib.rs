@@ -10,6 +10,8 @@ mod delta;
 pub mod limits;
 #[cfg(feature = "quic")]
 pub mod quic;
+#[cfg(feature = "quic")]
+pub mod runtime;
 mod types;
 mod update;
 

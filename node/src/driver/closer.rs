@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use closedts_receiver::Replica;
 use closedts_wire::{RangeId, Timestamp, api, limits};
@@ -25,8 +25,6 @@ pub(crate) struct Closer {
     starting: bool,
     /// The shared lease as the sidecar knows it.
     told_lease: (u64, Timestamp),
-    withheld: BTreeMap<Replica, (RangeId, Arc<Policy>)>,
-    withheld_changed: bool,
 }
 
 struct Lane {
@@ -34,6 +32,7 @@ struct Lane {
     calendar: Calendar,
     /// What this tick closes, if the sidecar knows the policy.
     closing: Option<Timestamp>,
+    has_withheld: bool,
 }
 
 impl Closer {
@@ -46,8 +45,6 @@ impl Closer {
             unanswered: false,
             starting: true,
             told_lease: Default::default(),
-            withheld: BTreeMap::new(),
-            withheld_changed: true,
         }
     }
 
@@ -56,9 +53,11 @@ impl Closer {
     }
 
     pub(crate) fn handle_tick(&mut self, tick: &api::Tick) {
+        if self.unanswered {
+            return;
+        }
         let node = self.node.clone();
         let now = node.clock.now();
-        let was_known: Vec<_> = self.lanes.iter().map(|lane| lane.closing.is_some()).collect();
 
         let mut agenda = node.agenda.lock();
         self.raise_floors(tick, now);
@@ -75,13 +74,12 @@ impl Closer {
             }
         }
         for lane in &mut self.lanes {
-            lane.closing.inspect(|&floor| lane.calendar.take(floor, &mut self.work));
-        }
-        if self.lanes.iter().map(|lane| lane.closing.is_some()).ne(was_known)
-            || !self.dropped.is_empty()
-        {
-            self.withheld_changed |= !self.withheld.is_empty();
-            self.work.extend(mem::take(&mut self.withheld).into_keys());
+            if let Some(floor) = lane.closing {
+                lane.calendar.take(floor, &mut self.work);
+                if mem::take(&mut lane.has_withheld) {
+                    self.work.extend(node.withheld.lock().values().map(|&(replica, _)| replica));
+                }
+            }
         }
         // A range must not be named twice, and memory order is the fastest to visit in.
         self.work.sort_unstable_by(|a, b| b.cmp(a));
@@ -125,6 +123,7 @@ impl Closer {
             policy,
             calendar: Calendar::default(),
             closing: None,
+            has_withheld: false,
         }));
         let ceiling = self.node.latest_expiration().previous();
         for Lane { policy, closing, .. } in &mut self.lanes {
@@ -147,19 +146,26 @@ impl Closer {
     fn visit(&mut self, replica: Replica, promise: &mut api::Promise) {
         let mut place = self.node.replicas.get(replica).lock();
         let Some(live) = place.as_mut().filter(|live| live.replica == replica) else { return };
-        if self.starting {
+        if live.told == Told::Withheld {
+            self.node.withheld.lock().remove(&live.id);
+        }
+        if self.starting || live.told == Told::Withheld {
             live.told = Told::Nothing;
         }
         let lane = self.lanes.get_mut(live.policy().index);
-        let closing = lane.as_ref().and_then(|lane| lane.closing);
-        if closing.is_none() && live.is_led_here() {
-            self.withheld.insert(replica, (live.id, live.placement.policy.clone()));
-            self.withheld_changed = true;
-        } else if !self.withheld.is_empty() {
-            self.withheld_changed |= self.withheld.remove(&replica).is_some();
-        }
-        if let (Some(at), Some(lane)) = (Visit { live, promise }.run(closing), lane) {
-            lane.calendar.remind(at, replica);
+        let reminder = Visit { live, promise }.run(lane.as_ref().and_then(|lane| lane.closing));
+        // A policy with no lane is newer than this tick, and the range is already on the agenda.
+        let Some(lane) = lane else { return };
+        reminder.inspect(|&at| lane.calendar.remind(at, replica));
+        if lane.closing.is_none() && live.is_led_here() {
+            live.told = Told::Withheld;
+            self.node.withheld.lock().insert(live.id, (replica, lane.policy.clone()));
+            if !mem::replace(&mut lane.has_withheld, true) {
+                warn!(
+                    policy = lane.policy.name,
+                    "the sidecar does not know this policy, so its ranges do not close"
+                );
+            }
         }
     }
 
@@ -169,23 +175,5 @@ impl Closer {
         promise.closed = closing.map(|(name, floor)| (name.clone(), floor.0)).collect();
         (self.unanswered, self.starting) = (false, false);
         self.work.shrink_to(BATCH);
-        if mem::take(&mut self.withheld_changed) {
-            self.report_withheld();
-        }
-    }
-
-    fn report_withheld(&self) {
-        let withheld = self.withheld.values().map(|(range, policy)| (*range, policy.name.clone()));
-        let withheld: BTreeMap<_, _> = withheld.collect();
-        let mut status = self.node.status.lock();
-        if let (true, Some((range, policy))) =
-            (status.withheld.is_empty(), withheld.first_key_value())
-        {
-            warn!(
-                range = range.0,
-                policy, "the sidecar does not know this policy, so its ranges do not close"
-            );
-        }
-        status.withheld = withheld;
     }
 }

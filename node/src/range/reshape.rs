@@ -39,7 +39,9 @@ impl Range {
         self.with(|live| {
             let is_for_this =
                 |left: Shape| (left.id, left.generation) == (self.id, live.generation);
-            let freeze = right.freeze.filter(|freeze| is_for_this(freeze.left));
+            let freeze = right
+                .freeze
+                .filter(|freeze| is_for_this(freeze.left) && right.may_follow(freeze.left));
             let merge = Operation::Merge {
                 right: right.shape,
                 lai: freeze.ok_or(MergeError::NotFrozen)?.lai,

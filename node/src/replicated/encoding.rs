@@ -68,7 +68,7 @@ impl From<&RangeState> for pb::RangeState {
             lease_start: state.lease_start.0,
             generation: state.shape.generation,
             edge: state.shape.edge,
-            first_generation: state.first_generation,
+            from_split: state.from_split,
             freeze: state.freeze.map(|Freeze { left, lai }| pb::Freeze {
                 left: left.id.0,
                 left_generation: left.generation,
@@ -89,7 +89,7 @@ impl RangeState {
             lease: state.lease.map(|lease| read_lease(Some(lease))).transpose()?,
             lease_sequence: state.lease_sequence,
             lease_start: Timestamp(state.lease_start),
-            first_generation: state.first_generation,
+            from_split: state.from_split,
             freeze: state.freeze.map(|freeze| Freeze {
                 left: shape(freeze.left, freeze.left_generation, freeze.left_edge),
                 lai: Lai(freeze.lai),

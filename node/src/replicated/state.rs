@@ -19,8 +19,8 @@ pub struct RangeState {
     pub(crate) lease_sequence: u64,
     /// At least the local timestamp of every value that another holder or another range wrote.
     pub(crate) lease_start: Timestamp,
-    /// The generation that a split created the range with, or 0.
-    pub(crate) first_generation: u64,
+    /// If so, its left neighbour's edge is named after it.
+    pub(crate) from_split: bool,
     pub(crate) freeze: Option<Freeze>,
 }
 
@@ -118,7 +118,7 @@ impl RangeState {
             lease: None,
             lease_sequence: 0,
             lease_start: Timestamp::NONE,
-            first_generation: 0,
+            from_split: false,
             freeze: None,
         }
     }
@@ -170,12 +170,16 @@ impl RangeState {
         Ok(Applied::Other)
     }
 
-    /// Whether the merge that froze this range has not applied, and never can.
+    /// Whether `left` could be this range's neighbour. A store may take an outdated state for one.
+    pub(crate) fn may_follow(&self, left: Shape) -> bool {
+        !self.from_split || left.edge == self.shape.id.0
+    }
+
+    /// Whether the merge that froze this range has not applied, and never can: it never could, or
+    /// the left side has moved on and the boundary is still there.
     pub(crate) fn outlived(&self, Freeze { left, .. }: Freeze, neighbour: Shape) -> bool {
-        let was_already_past = left.generation < self.first_generation;
-        let moved_on_with_boundary =
-            neighbour.generation > left.generation && neighbour.edge == left.edge;
-        was_already_past || moved_on_with_boundary
+        !self.may_follow(left)
+            || (neighbour.generation > left.generation && neighbour.edge == left.edge)
     }
 
     /// Where every new lease starts from.
@@ -217,7 +221,7 @@ impl RangeState {
                     shape,
                     lai: Lai(0),
                     floor,
-                    first_generation: shape.generation,
+                    from_split: true,
                     ..next.clone()
                 }));
                 next.shape.edge = right.0;

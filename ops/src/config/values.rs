@@ -47,7 +47,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 fn duration(text: &str) -> Option<Duration> {
-    humantime::parse_duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic))
+    // humantime panics on some sums near 2^64 seconds, reads "50 1ms" as 501 ms, and lets "0" pass.
+    let is_small = text.chars().filter(char::is_ascii_digit).count() <= 12;
+    let mut numbers = text.split(char::is_alphabetic).map(str::trim);
+    let has_units = text.ends_with(char::is_alphabetic)
+        && numbers.all(|number| !number.contains(char::is_whitespace));
+    (is_small && has_units).then(|| humantime::parse_duration(text).ok())?
 }
 
 fn lead(text: &str) -> Option<Policy> {

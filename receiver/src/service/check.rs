@@ -5,7 +5,7 @@ use std::time::Duration;
 use closedts_wire::{
     RangeId,
     api::{self, verdict::Outcome},
-    limits,
+    limits, runtime,
 };
 use metrics::{Counter, counter};
 use tokio::{sync::SemaphorePermit, time::timeout};
@@ -79,7 +79,7 @@ impl Receiver {
             Ok(verdict) => verdict,
             Err(refusal) => refusal.into(),
         };
-        reads.iter().map(verdict).collect()
+        runtime::work(reads.len(), || reads.iter().map(verdict).collect())
     }
 
     fn serve(&self, range: RangeId, read: &Read) -> Result<api::Verdict, Refusal> {

@@ -1,6 +1,6 @@
 //! The `Follow` call.
 
-use closedts_wire::{api, limits};
+use closedts_wire::{api, limits, runtime};
 use futures_util::{Stream, stream};
 use tokio::sync::watch;
 use tonic::Status;
@@ -11,7 +11,7 @@ use crate::FollowerId;
 impl Receiver {
     /// The stream is polled only when the store can take more.
     pub(super) fn follow(self) -> Result<impl Stream<Item = Result<api::Update, Status>>, Status> {
-        let mut feed = self.0.feed.lock();
+        let mut feed = runtime::lock(&self.0.feed);
         if feed.followers() >= limits::FOLLOW_STREAMS {
             let limit = limits::FOLLOW_STREAMS;
             return Err(Status::resource_exhausted(format!(
@@ -37,7 +37,7 @@ impl Follower {
     async fn next(&mut self) -> Option<api::Update> {
         loop {
             self.changed.mark_unchanged();
-            let update = self.receiver.0.feed.lock().poll_update(self.id.as_ref()?);
+            let update = runtime::lock(&self.receiver.0.feed).poll_update(self.id.as_ref()?);
             match update {
                 Some(update) => return Some(update.as_ref().into()),
                 None => self.changed.changed().await.ok()?,
@@ -49,7 +49,7 @@ impl Follower {
 impl Drop for Follower {
     fn drop(&mut self) {
         if let Some(id) = self.id.take() {
-            self.receiver.0.feed.lock().unsubscribe(id);
+            runtime::lock(&self.receiver.0.feed).unsubscribe(id);
         }
     }
 }

@@ -79,7 +79,8 @@ impl Listener {
         let mut membership = self.endpoint.membership();
         let Some(peer) = membership.borrow().peers.get(&node).cloned() else { return };
         let inbound = self.receiver.0.links.lock().entry(node).or_default().clone();
-        let (_turn, replaced) = inbound.turns.take().await;
+        let turn = inbound.turns.next();
+        let _turn = inbound.turns.begin().await;
         if inbound.health.lock().announce_up() {
             info!(peer = node.0, "receiving");
         }
@@ -87,7 +88,7 @@ impl Listener {
             membership.wait_for(|now| now.peers.get(&node).is_none_or(|p| p.name != peer.name));
         let stop = async {
             tokio::select! {
-                () = replaced => LinkError::Dropped("a newer link replaced this one".into()),
+                () = inbound.turns.ended(turn) => LinkError::Dropped("a newer link replaced this one".into()),
                 _ = unlisted => LinkError::UnknownPeer(node),
             }
         };

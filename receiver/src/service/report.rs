@@ -1,55 +1,56 @@
 //! The `Report` call.
 
-use std::sync::atomic::Ordering;
+use std::{pin::pin, sync::atomic::Ordering};
 
-use closedts_wire::{Lai, Promise, RangeId, Timestamp, api};
-use futures_util::Stream;
-use tokio::{sync::watch, task::spawn_blocking};
+use closedts_wire::{Lai, Promise, RangeId, Timestamp, api, runtime};
+use futures_util::{Stream, stream};
+use tokio::{sync::watch, task::JoinHandle};
 use tonic::{Status, Streaming};
 
-use super::Receiver;
+use super::{Receiver, turns::Turn};
 use crate::{Table, TableFull};
 
-/// A report with more replicas than this is applied off the async threads.
-const SMALL_REPORT: usize = 4096;
-
 impl Receiver {
-    /// The table, if its replicas belong to an open `Report` call.
+    /// The table, if its replicas belong to a `Report` call that is open and is the newest. Those
+    /// of any other call count as forgotten, even before they have been removed.
     pub(super) fn table(&self) -> Option<&Table> {
-        self.0.replicas_valid.load(Ordering::Acquire).then_some(&self.0.table)
+        let reporter = self.0.reporter.load(Ordering::Acquire);
+        self.0.reports.is_newest(reporter).then_some(&self.0.table)
     }
 
-    /// Acknowledgements are counted, not queued, so a store that never reads them costs nothing.
     pub(super) fn report(
         self,
         reports: Streaming<api::ReplicaReport>,
     ) -> impl Stream<Item = Result<api::ReportAck, Status>> {
-        let (applied, count) = watch::channel(0u64);
-        let call = tokio::spawn(async move {
-            let (_turn, replaced) = self.0.reports.take().await;
-            self.0.replicas_valid.store(true, Ordering::Release);
-            let ended = self.apply_reports(reports, replaced, applied).await;
-            self.0.replicas_valid.store(false, Ordering::Release);
-            let table = self.0.table.clone();
-            _ = spawn_blocking(move || table.replicas().for_each(|replica| table.remove(replica)))
-                .await;
-            ended
+        let (turn, (count, applied)) = (self.0.reports.next(), watch::channel(0));
+        let task = tokio::spawn(self.clone().serve_reports(turn, reports, count));
+        stream::try_unfold(Acks { receiver: self, turn, applied, sent: 0, task }, Acks::next)
+    }
+
+    async fn serve_reports(
+        self,
+        turn: Turn,
+        reports: Streaming<api::ReplicaReport>,
+        applied: watch::Sender<u64>,
+    ) -> Result<(), Status> {
+        let _turn = self.0.reports.begin().await;
+        self.0.reporter.store(turn, Ordering::Release);
+        let ended = self.apply_reports(turn, reports, applied).await;
+        self.0.reports.end(turn);
+        let table = &self.0.table;
+        runtime::work(table.ranges(), || {
+            table.replicas().for_each(|replica| table.remove(replica))
         });
-        futures_util::stream::try_unfold((count, 0, call), |(mut count, sent, call)| async move {
-            if count.wait_for(|&applied| applied > sent).await.is_ok() {
-                return Ok(Some((api::ReportAck {}, (count, sent + 1, call))));
-            }
-            call.await.map_err(|error| Status::internal(error.to_string()))?.map(|()| None)
-        })
+        ended
     }
 
     async fn apply_reports(
         &self,
+        turn: Turn,
         mut reports: Streaming<api::ReplicaReport>,
-        replaced: impl Future<Output = ()>,
         applied: watch::Sender<u64>,
     ) -> Result<(), Status> {
-        let mut replaced = std::pin::pin!(replaced);
+        let mut replaced = pin!(self.0.reports.ended(turn));
         loop {
             let report = tokio::select! {
                 biased;
@@ -57,16 +58,37 @@ impl Receiver {
                 report = reports.message() => report?,
             };
             let Some(report) = report else { return Ok(()) };
-            let outcome = if report.replicas.len() + report.removed.len() <= SMALL_REPORT {
+            runtime::work(report.replicas.len() + report.removed.len(), || {
                 apply(&self.0.table, &report)
-            } else {
-                let table = self.0.table.clone();
-                let outcome = spawn_blocking(move || apply(&table, &report)).await;
-                outcome.map_err(|error| Status::internal(error.to_string()))?
-            };
-            outcome.map_err(|full| Status::resource_exhausted(full.to_string()))?;
+            })
+            .map_err(|full| Status::resource_exhausted(full.to_string()))?;
             applied.send_modify(|applied| *applied += 1);
         }
+    }
+}
+
+/// Acknowledgements are counted, not queued, so a store that never reads them costs nothing.
+struct Acks {
+    receiver: Receiver,
+    turn: Turn,
+    applied: watch::Receiver<u64>,
+    sent: u64,
+    task: JoinHandle<Result<(), Status>>,
+}
+
+impl Acks {
+    async fn next(mut self) -> Result<Option<(api::ReportAck, Self)>, Status> {
+        if self.applied.wait_for(|&applied| applied > self.sent).await.is_ok() {
+            self.sent += 1;
+            return Ok(Some((api::ReportAck {}, self)));
+        }
+        (&mut self.task).await.map_err(|error| Status::internal(error.to_string()))?.map(|()| None)
+    }
+}
+
+impl Drop for Acks {
+    fn drop(&mut self) {
+        self.receiver.0.reports.end(self.turn);
     }
 }
 

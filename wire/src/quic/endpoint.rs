@@ -73,15 +73,32 @@ impl Endpoint {
         self.membership.send_replace(membership);
     }
 
-    /// Makes one attempt to reach a peer, resolving its address anew. Successive `attempt`s take
-    /// turns among the addresses. The peer does not notice until [`Endpoint::greet`].
-    pub async fn dial(&self, peer: &Peer, attempt: usize) -> Result<quinn::Connection, LinkError> {
-        in_time(async {
-            let address = self.resolve(&peer.address, attempt).await?;
-            let config = self.membership.borrow().credentials.client.clone();
-            Ok(self.quic.connect_with(config, address, &peer.name)?.await?)
-        })
-        .await
+    /// Looks a peer's address up. Successive `attempt`s take turns among the results. A look-up
+    /// cannot be cancelled, so start no other for the peer until it ends.
+    pub async fn resolve(
+        &self,
+        Peer { address, .. }: &Peer,
+        attempt: usize,
+    ) -> Result<SocketAddr, LinkError> {
+        let local = self.address()?;
+        let dual_stack = local.is_ipv6() && local.ip().is_unspecified();
+        let found = tokio::net::lookup_host(address)
+            .await
+            .map_err(|source| LinkError::Resolve { address: address.clone(), source })?;
+        let usable: Vec<_> =
+            found.filter(|a| dual_stack || a.is_ipv6() == local.is_ipv6()).collect();
+        let turn = attempt.checked_rem(usable.len());
+        turn.map(|turn| usable[turn]).ok_or_else(|| LinkError::AddressFamily(address.clone()))
+    }
+
+    /// Makes one attempt to reach a peer. The peer does not notice until [`Endpoint::greet`].
+    pub async fn dial(
+        &self,
+        peer: &Peer,
+        address: SocketAddr,
+    ) -> Result<quinn::Connection, LinkError> {
+        let config = self.membership.borrow().credentials.client.clone();
+        in_time(async { Ok(self.quic.connect_with(config, address, &peer.name)?.await?) }).await
     }
 
     /// Opens the stream on a dialled connection. The peer drops this node's older link.
@@ -110,18 +127,6 @@ impl Endpoint {
     pub async fn close(&self) {
         self.quic.close(0u32.into(), b"shutting down");
         self.quic.wait_idle().await;
-    }
-
-    async fn resolve(&self, address: &str, attempt: usize) -> Result<SocketAddr, LinkError> {
-        let local = self.address()?;
-        let dual_stack = local.is_ipv6() && local.ip().is_unspecified();
-        let found = tokio::net::lookup_host(address)
-            .await
-            .map_err(|source| LinkError::Resolve { address: address.to_owned(), source })?;
-        let usable: Vec<_> =
-            found.filter(|a| dual_stack || a.is_ipv6() == local.is_ipv6()).collect();
-        let turn = attempt.checked_rem(usable.len());
-        turn.map(|turn| usable[turn]).ok_or_else(|| LinkError::AddressFamily(address.to_owned()))
     }
 
     fn hello(&self) -> Message {

@@ -17,7 +17,7 @@ use super::{LinkError, LinkHealth};
 use crate::{
     Change, Delta, Timestamp,
     codec::{Decoder, Encoder, Message, SharedDelta},
-    limits,
+    limits, runtime,
 };
 
 const HEARTBEAT: Duration = Duration::from_millis(200);
@@ -105,24 +105,14 @@ impl Writer {
                     (self.write(&Message::Heartbeat(Timestamp::wall()).encode()).await?, 0)
                 }
                 Some(shared) = deltas.next() => {
-                    (self.write_delta(&shared).await?, shared.delta().entries())
+                    let entries = shared.delta().entries();
+                    (self.write(runtime::work(entries, || shared.bodies())).await?, entries)
                 }
             };
             let mut health = health.lock();
             health.bytes_sent += bytes as u64;
             health.entries_sent += entries as u64;
         }
-    }
-
-    async fn write_delta(&mut self, shared: &Arc<SharedDelta>) -> Result<usize, LinkError> {
-        if shared.delta().entries() > limits::FRAME_ENTRIES {
-            // Sorting and compressing a snapshot here would hold up other peers' ticks.
-            let shared = shared.clone();
-            tokio::task::spawn_blocking(move || _ = shared.bodies())
-                .await
-                .map_err(io::Error::from)?;
-        }
-        self.write(shared.bodies()).await
     }
 
     /// Not cancel-safe: a link whose write is cancelled must be closed.
