@@ -36,6 +36,9 @@ pub enum AcquireError {
     /// earlier incarnation.
     #[error("the lease of node {0} has not expired")]
     StillValid(NodeId),
+    /// The lease is newer than the holder's record as this node has [observed](crate::Node::observe) it.
+    #[error("the current lease record of node {0} has not been observed")]
+    UnknownRecord(NodeId),
     /// The holder's shared lease has expired, but could still be renewed. Replicate this request,
     /// [observe](crate::Node::observe) the record, and ask again.
     #[error("the shared lease of node {} must be revoked first", .0.holder())]
@@ -72,3 +75,9 @@ pub enum OpenError {
     #[error(transparent)]
     TableFull(#[from] TableFull),
 }
+
+/// A watched range has no replica here, or has taken part in a split or a merge. Find the keys'
+/// ranges again, and watch those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("range {0} was removed or changed its keys")]
+pub struct WatchEnded(pub RangeId);

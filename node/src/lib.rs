@@ -7,7 +7,7 @@
 //!   calls [`Range::applied`].
 //! - [`Range::route`] says whether a read is served here, and as what.
 //!
-//! Everything can be called from plain threads, and whatever waits has a blocking form.
+//! Everything can be called from plain threads, and each wait has a blocking form or needs no runtime.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/integration.md")]
@@ -35,7 +35,7 @@ pub use clock::{Clock, ClockAhead};
 pub use closedts_receiver::{Read, ReadKind, Refusal, TooStale};
 pub use closedts_wire::{Lai, NodeId, Promise, RangeId, Timestamp};
 pub use driver::Driver;
-pub use error::{AcquireError, MergeError, OpenError, Unavailable};
+pub use error::{AcquireError, MergeError, OpenError, Unavailable, WatchEnded};
 pub use link::Link;
 pub use node::{Node, NodeStatus};
 pub use range::{LeaseholderRead, Permit, Range, Route, Snapshot, Write};

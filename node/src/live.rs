@@ -179,6 +179,13 @@ impl Live {
         })
     }
 
+    /// For a replica that arrived whole, and cannot know what an earlier one did under the lease.
+    pub(crate) fn disown(&mut self) {
+        if self.tenure == Tenure::Held {
+            self.tenure = Tenure::Found;
+        }
+    }
+
     pub(crate) fn outdate(&mut self) {
         if self.told.is_declared() {
             self.told = Told::Outdated;

@@ -9,10 +9,11 @@ use std::{
 
 use closedts_receiver::{Ingest, PerReplica, Read, Refusal, Replica, Table, TooStale};
 use closedts_wire::{NodeId, RangeId, Timestamp};
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use crate::{
     Clock, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState, Settings,
+    WatchEnded,
     agenda::Agenda,
     live::Live,
     replicated::Term,
@@ -128,7 +129,16 @@ impl Node {
         leases.record(*id).heartbeat(*incarnation, clock.now() + duration)
     }
 
+    /// Like [`heartbeat`](Self::heartbeat), but gives the current shared lease up for a new one.
+    /// Every range under the old one must then be acquired again, by any node. It is the way out if
+    /// a range is under this node's shared lease and has no replica here.
+    pub fn replace_shared_lease(&self, duration: Duration) -> LeaseRequest {
+        let Shared { id, incarnation, clock, leases, .. } = &*self.0;
+        leases.record(*id).acquisition(*incarnation, clock.now() + duration)
+    }
+
     /// Learns of any node's shared lease, once the record is committed. Older news is ignored.
+    /// At each start, observe every record on disk.
     pub fn observe(&self, record: &LeaseRecord) {
         let is_own = (record.holder, record.incarnation) == self.0.identity();
         self.0.leases.observe(record, is_own);
@@ -160,18 +170,29 @@ impl Node {
     }
 
     /// For a bounded-staleness read: the newest timestamp that this node's replicas of all the
-    /// ranges can serve, if it is not older than `oldest`.
+    /// ranges can serve, if it is not older than `oldest`. Take the storage snapshot next, and check
+    /// in it that the ranges still hold the keys.
     pub fn negotiate(&self, ranges: &[RangeId], oldest: Timestamp) -> Result<Timestamp, TooStale> {
         self.0.table.negotiate(ranges, oldest)
     }
 
     /// For change feeds and backups: the lowest closed timestamp over the ranges, each time that it
-    /// rises. A slow reader gets the newest. It ends with an error if a replica is removed.
+    /// rises. A slow reader gets the newest. Check after this call which keys the ranges hold; the
+    /// stream ends with an error before it gives a timestamp for any other keys.
     pub fn watch(
         &self,
         ranges: &[RangeId],
-    ) -> impl Stream<Item = Result<Timestamp, TooStale>> + use<'_> {
-        self.0.table.watch(ranges)
+    ) -> impl Stream<Item = Result<Timestamp, WatchEnded>> + use<'_> {
+        let generation = |id| self.range(id)?.generation();
+        let watched: Vec<_> = ranges.iter().map(|&id| (id, generation(id))).collect();
+        let checked = self.0.table.watch(ranges).map(move |lowest| {
+            let lowest = lowest.map_err(|stale| WatchEnded(stale.range))?;
+            let changed = watched.iter().find(|&&(id, then)| generation(id) != then);
+            changed.map_or(Ok(lowest), |&(id, _)| Err(WatchEnded(id)))
+        });
+        stream::try_unfold(Box::pin(checked), |mut checked| async {
+            Ok(checked.try_next().await?.map(|lowest| (lowest, checked)))
+        })
     }
 
     /// For routing: a timestamp that healthy followers can be expected to serve now under a policy.

@@ -57,8 +57,8 @@ impl Range {
         }
         let live = place.insert(Live::new(replica, state.id(), placement));
         range.adopt(live, state);
-        if live.tenure == Tenure::Held && !is_new {
-            live.tenure = Tenure::Found;
+        if !is_new {
+            live.disown();
         }
         drop(place);
         Ok(range)
@@ -104,6 +104,8 @@ impl Range {
     }
 
     /// Forgets the replica. Call it before the data is deleted, or after a merge took the data over.
+    /// Unless the range was merged away, transfer its lease first: no other node can take a shared
+    /// lease that is still being renewed.
     pub fn remove(&self) {
         let mut place = self.node.replicas.get(self.replica).lock();
         let Some(mut live) = place.take_if(|live| live.replica == self.replica) else { return };
@@ -118,6 +120,10 @@ impl Range {
         }
         self.node.table.remove(self.replica);
         live.busy().wake_readers();
+    }
+
+    pub(crate) fn generation(&self) -> Option<u64> {
+        self.with_any(|live| live.generation)
     }
 
     #[inline]
@@ -174,7 +180,11 @@ impl Snapshot {
     pub fn finish(self, state: &RangeState) {
         self.0.with_any(|live| {
             (live.installing, live.unreported) = (false, false);
+            let was_blank = live.tenure == Tenure::Vacant;
             self.0.adopt(live, state);
+            if was_blank {
+                live.disown();
+            }
         });
     }
 }

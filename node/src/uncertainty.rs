@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use closedts_receiver::{Read, ReadKind};
-use closedts_wire::Timestamp;
+use closedts_wire::{NodeId, Timestamp};
 
 use crate::Permit;
 
@@ -11,7 +11,7 @@ use crate::Permit;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Uncertainty {
     global: Timestamp,
-    observation: Option<Timestamp>,
+    observation: Option<(NodeId, Timestamp)>,
     kind: ReadKind,
 }
 
@@ -34,22 +34,20 @@ impl Uncertainty {
         Self { global: first + max_offset, ..Self::NONE }
     }
 
-    /// For a non-transactional request that this node stamped with its clock, from the first stamp.
-    pub fn server_stamped(stamp: Timestamp, max_offset: Duration) -> Self {
+    /// For a non-transactional request that a node stamped with its clock, from the first stamp.
+    pub fn server_stamped(node: NodeId, stamp: Timestamp, max_offset: Duration) -> Self {
         Self {
             global: stamp + max_offset,
-            observation: Some(stamp),
+            observation: Some((node, stamp)),
             kind: ReadKind::ServerTimestamp,
         }
     }
 
-    /// Adds a reading of the serving node's clock, taken after the transaction began. The earliest
-    /// one counts. It holds for that node only.
-    pub fn observed(self, reading: Timestamp) -> Self {
-        Self {
-            observation: Some(self.observation.map_or(reading, |seen| seen.min(reading))),
-            ..self
-        }
+    /// Adds a reading of a node's clock, taken after the request began. It helps only on that node,
+    /// where the earliest reading counts, and it replaces a reading from another node.
+    pub fn observed(self, node: NodeId, reading: Timestamp) -> Self {
+        let earliest = self.seen_on(node).map_or(reading, |seen| seen.min(reading));
+        Self { observation: Some((node, earliest)), ..self }
     }
 
     /// The request's read at a timestamp.
@@ -59,8 +57,13 @@ impl Uncertainty {
 
     /// The limits on the leaseholder, given its permit, or on a follower, given `None`.
     pub fn limits(&self, permit: Option<Permit>) -> Limits {
-        let local = permit.zip(self.observation).map(|(permit, seen)| seen.max(permit.lease_start));
+        let local =
+            permit.and_then(|permit| Some(self.seen_on(permit.node)?.max(permit.lease_start)));
         Limits { global: self.global, local: local.map(|local| local.min(self.global)) }
+    }
+
+    fn seen_on(&self, node: NodeId) -> Option<Timestamp> {
+        self.observation.filter(|&(observed, _)| observed == node).map(|(_, reading)| reading)
     }
 }
 

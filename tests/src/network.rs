@@ -99,13 +99,14 @@ impl Network {
         }
     }
 
-    pub fn detach(&mut self, id: usize) {
+    /// Returns whether the store was attached.
+    pub fn detach(&mut self, id: usize) -> bool {
         let host = &mut self.hosts[id];
-        if let Some(follower) = host.attached.take() {
-            self.feeds[id].unsubscribe(follower);
-            host.driver.detach();
-            host.promises.clear();
-        }
+        let Some(follower) = host.attached.take() else { return false };
+        self.feeds[id].unsubscribe(follower);
+        host.driver.detach();
+        host.promises.clear();
+        true
     }
 
     pub fn connect(&mut self, from: usize, to: usize) {
@@ -113,11 +114,12 @@ impl Network {
         streams[to].get_or_insert_with(|| Stream::new(publisher, from as u64, to as u64));
     }
 
-    pub fn disconnect(&mut self, from: usize, to: usize) {
-        if let Some(stream) = self.hosts[from].streams[to].take() {
-            self.hosts[from].publisher.unsubscribe(stream.consumer);
-            self.feeds[to].restart(NodeId(from as u64));
-        }
+    /// Returns whether the stream was up.
+    pub fn disconnect(&mut self, from: usize, to: usize) -> bool {
+        let Some(stream) = self.hosts[from].streams[to].take() else { return false };
+        self.hosts[from].publisher.unsubscribe(stream.consumer);
+        self.feeds[to].restart(NodeId(from as u64));
+        true
     }
 
     pub fn reconnect_all(&mut self) {

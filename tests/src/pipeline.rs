@@ -1,6 +1,13 @@
 //! The real sender, codec and table, joined without sockets.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    task::Wake,
+};
 
 use closedts_receiver::{Feed, Read, Refusal, Table};
 use closedts_sender::{BadPromise, Consumer, ConsumerId, Publisher};
@@ -149,5 +156,21 @@ impl Pair {
     #[track_caller]
     pub fn closed(&self, range: u64) -> u64 {
         self.follower.closed(range)
+    }
+}
+
+/// A waker that counts.
+#[derive(Default)]
+pub struct Wakes(AtomicUsize);
+
+impl Wakes {
+    pub fn count(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::Relaxed);
     }
 }

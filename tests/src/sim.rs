@@ -67,6 +67,7 @@ const MOVES: &[Move] = &[
     (World::mangle_proposal, 15, true),
     (World::remove_replica, 2, true),
     (World::step_clock, 8, true),
+    (World::hear_clock, 3, true),
     (World::change_offsets, 2, true),
     (World::restart_node, 1, true),
     (World::break_something, 4, true),
@@ -86,6 +87,8 @@ struct World {
     logs: BTreeMap<RangeId, Vec<Entry>>,
     /// Each range that exists, with all of its log applied.
     latest: BTreeMap<RangeId, Data>,
+    /// The last state of each range that was merged away.
+    merged: BTreeMap<RangeId, RangeState>,
     records: Vec<LeaseRecord>,
     proposals: Vec<Entry>,
     lease_requests: Vec<LeaseRequest>,
@@ -113,6 +116,8 @@ struct Replica {
     data: Data,
     installing: Option<(Snapshot, Data)>,
     closed_before: Timestamp,
+    /// A position among the network's offsets.
+    policy: usize,
 }
 
 /// What a replica keeps on disk.
@@ -131,6 +136,8 @@ struct Entry {
     /// The key that it writes, or splits at.
     key: usize,
     local_timestamp: Timestamp,
+    /// What to count if it applies.
+    event: Option<&'static str>,
 }
 
 /// Runs one seed. Returns what happened, and a digest of every answer that a read got.
@@ -179,6 +186,7 @@ impl World {
             stores: (0..size).map(|_| Store::default()).collect(),
             logs: [(id, Vec::new())].into(),
             latest: [(id, first.clone())].into(),
+            merged: BTreeMap::new(),
             records,
             proposals: Vec::new(),
             lease_requests: Vec::new(),
@@ -265,12 +273,25 @@ impl World {
 
     fn break_something(&mut self, host: usize) {
         let (to, what) = (self.any_host(), self.rng.random_range(0..3));
-        match what {
+        let happened = match what {
             0 => self.network.disconnect(host, to),
             1 => self.network.detach(host),
-            _ => self.network.restart_sidecar(host),
+            _ => {
+                self.network.restart_sidecar(host);
+                true
+            }
+        };
+        if happened {
+            self.count(["stream broken", "store detached", "sidecar restarted"][what]);
         }
-        self.count(["stream broken", "store detached", "sidecar restarted"][what]);
+    }
+
+    /// A message from another node carries its clock.
+    fn hear_clock(&mut self, host: usize) {
+        let from = self.any_host();
+        let accepted = self.node(host).clock().observe(self.node(from).clock().now()).is_ok();
+        assert!(accepted || !self.clocks_bounded, "a clock within the bound was refused");
+        self.count(if accepted { "remote clock observed" } else { "remote clock refused" });
     }
 
     fn reconnect(&mut self, host: usize) {
@@ -292,7 +313,7 @@ impl World {
     /// Reads every key at the newest timestamp that the host says it can serve.
     fn read_at_the_edge(&mut self, host: usize) {
         let mut served = 0;
-        for Replica { range, data, installing, closed_before } in
+        for Replica { range, data, installing, closed_before, .. } in
             self.stores[host].replicas.values_mut()
         {
             let closed = range.closed();
@@ -310,19 +331,16 @@ impl World {
     }
 
     fn open(&mut self, host: usize, data: Data) {
-        let settings = self.any_settings();
+        let (policy, settings) = self.any_settings();
         let range = self.node(host).open(&data.state, &settings).unwrap();
-        self.stores[host].replicas.insert(range.id(), Replica::new(range, data));
+        self.stores[host].replicas.insert(range.id(), Replica::new(range, data, policy));
     }
 
-    fn any_settings(&mut self) -> Settings {
-        let settings =
-            Settings::policy(if self.rng.random_ratio(2, 3) { REGIONAL } else { GLOBAL });
-        settings.followers(
-            (0..self.stores.len() as u64)
-                .map(NodeId)
-                .filter(|_| !self.partial_followers || self.rng.random()),
-        )
+    fn any_settings(&mut self) -> (usize, Settings) {
+        let policy = usize::from(self.rng.random_ratio(1, 3));
+        let nodes = (0..self.stores.len() as u64).map(NodeId);
+        let followers = nodes.filter(|_| !self.partial_followers || self.rng.random());
+        (policy, Settings::policy(self.network.offsets[policy].0).followers(followers))
     }
 
     /// One of the host's replicas, unless it is paused or has none.
@@ -372,8 +390,8 @@ impl World {
 }
 
 impl Replica {
-    fn new(range: Range, data: Data) -> Self {
-        Self { range, data, installing: None, closed_before: Timestamp::NONE }
+    fn new(range: Range, data: Data, policy: usize) -> Self {
+        Self { range, data, installing: None, closed_before: Timestamp::NONE, policy }
     }
 }
 

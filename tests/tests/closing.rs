@@ -1,10 +1,17 @@
 //! The rules of closing, one story each.
 
+use std::{
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+};
+
 use closedts_node::{
     Applied, Command, Lai, Promise, RangeId, RangeState, Read, ReadKind, Rejected, Route, Settings,
     Timestamp, Unavailable,
 };
 use closedts_tests::{
+    pipeline::Wakes,
     promise::{GLOBAL, REGIONAL},
     scene::{A, B, Scene, at, millis, ms},
 };
@@ -225,11 +232,12 @@ fn rule_9_a_leaseholder_read_waits_for_earlier_writes_and_moves_later_ones() {
         Err(Unavailable::WritesInFlight)
     );
     let _concurrent = scene.propose(A, 1, 115);
-    std::thread::scope(|scope| {
-        let waiting = scope.spawn(|| closedts_tests::store::block_on(read.ready()));
-        scene.commit(&earlier).unwrap();
-        assert!(waiting.join().unwrap().is_ok());
-    });
+    let wakes = Arc::new(Wakes::default());
+    let (waker, mut ready) = (Waker::from(wakes.clone()), pin!(read.ready()));
+    assert!(ready.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    scene.commit(&earlier).unwrap();
+    assert_eq!(wakes.count(), 1);
+    assert!(matches!(ready.poll(&mut Context::from_waker(&waker)), Poll::Ready(Ok(_))));
     let Route::Leaseholder(read) =
         range.route(&Read { uncertainty_limit: at(120), ..Read::at(at(110)) })
     else {
@@ -250,4 +258,24 @@ fn a_write_at_or_below_the_closed_timestamp_names_the_broken_promise() {
     assert_eq!(error, Rejected::BrokenPromise { range: RangeId(1), promise, write: at(95) });
     assert!(error.to_string().starts_with("range 1 promised no write at or below 150"));
     assert_eq!(state.applied().lai, Lai(2));
+}
+
+#[test]
+fn a_tick_that_spans_several_promises_misses_nothing_that_happens_between_them() {
+    const LAST: u64 = 40_000;
+    let mut scene = Scene::led(REGIONAL, 9000);
+    for range in 2..=LAST {
+        scene.create(range, REGIONAL);
+        scene.acquire(A, range, 9000);
+    }
+    scene.tick(100);
+    (1..LAST).for_each(|range| scene.commit(&scene.propose(A, range, 120)).unwrap());
+    let _may_still_apply = scene.propose(A, LAST, 120);
+    scene.set_time(200);
+    scene.network.begin_tick(A);
+    assert!(scene.network.answer(A).unwrap().closed.is_empty());
+    scene.range(A, LAST).remove();
+    assert_eq!([scene.floor(A, 1), scene.floor(A, LAST - 1)], [190; 2]);
+    scene.network.tick_all();
+    assert_eq!([1, LAST - 1, LAST].map(|range| scene.closed(B, range)), [190, 190, 90]);
 }

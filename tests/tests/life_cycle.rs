@@ -1,8 +1,8 @@
 //! Leases, restarts, splits, merges and snapshots.
 
 use closedts_node::{
-    AcquireError, Applied, MergeError, NodeId, OpenError, RangeId, Read, Refusal, Rejected,
-    RightSideBehind, Route, Settings, Unavailable,
+    AcquireError, Applied, LeaseRecord, MergeError, NodeId, OpenError, RangeId, RangeState, Read,
+    Refusal, Rejected, RightSideBehind, Route, Settings, Unavailable,
 };
 use closedts_tests::{
     promise::{GLOBAL, REGIONAL},
@@ -231,7 +231,12 @@ fn a_replica_catches_up_on_the_right_side_before_it_applies_a_merge() {
     let mut left = scene.state(C, 1);
     let Ok(Applied::Merge(pending)) = left.apply(&merge) else { panic!() };
     assert_eq!(pending.absorb(&scene.state(C, 2)), Err(RightSideBehind(RangeId(2))));
-    assert_eq!(left, scene.state(C, 1));
+    assert_eq!(left.encode(), scene.state(C, 1).encode());
+    let next = scene.propose(A, 1, 200);
+    assert!(
+        std::panic::catch_unwind(move || _ = left.apply(&next)).is_err(),
+        "it went on regardless"
+    );
 }
 
 #[test]
@@ -278,4 +283,49 @@ fn a_half_installed_snapshot_serves_nothing_and_a_whole_one_counts_as_its_comman
     snapshot.finish(&scene.state(B, 1));
     assert_eq!(scene.tick(200).inactive[0].lai, 1, "the holder's own skipped write made it due");
     assert_eq!([A, B, C].map(|host| scene.closed(host, 1)), [190, 190, 90]);
+}
+
+#[test]
+fn a_blank_replica_serves_nothing_of_a_split_range_and_resumes_no_lease_from_its_snapshot() {
+    let mut scene = Scene::led(REGIONAL, 900);
+    scene.apply(A, &scene.range(A, 1).split(RangeId(2)).unwrap()).unwrap();
+    let whole = scene.state(A, 2);
+    scene.open(B, RangeState::new(RangeId(2)), REGIONAL);
+    scene.tick(200);
+    assert_eq!((scene.closed(A, 2), scene.closed(B, 2)), (190, 0));
+    scene.range(A, 2).remove();
+    scene.open(A, RangeState::new(RangeId(2)), REGIONAL);
+    scene.range(A, 2).begin_snapshot().finish(&whole);
+    assert_eq!(scene.range(A, 2).lease_status(), Err(Unavailable::NoLease));
+}
+
+#[test]
+fn a_range_whose_holder_has_no_replica_is_freed_by_a_new_shared_lease() {
+    let mut scene = shared();
+    scene.range(A, 1).remove();
+    scene.commit_lease(scene.node(A).replace_shared_lease(ms(900)));
+    scene.set_time(250);
+    scene.apply(C, &scene.range(C, 1).acquire(scene.lease(C, 900)).unwrap()).unwrap();
+    assert_eq!(scene.floor(C, 1), 200);
+}
+
+#[test]
+fn a_node_that_has_not_observed_the_holders_record_says_so() {
+    let mut scene = shared();
+    scene.records[A] = LeaseRecord::new(NodeId(0));
+    scene.restart(C, REGIONAL, 900);
+    assert_eq!(
+        scene.range(C, 1).acquire(scene.lease(C, 1000)),
+        Err(AcquireError::UnknownRecord(NodeId(0)))
+    );
+}
+
+#[test]
+fn a_range_frozen_for_one_that_is_not_its_neighbour_cannot_merge_and_can_thaw() {
+    let mut scene = neighbours();
+    scene.commit(&scene.range(B, 2).split(RangeId(3)).unwrap()).unwrap();
+    scene.commit(&scene.range(B, 3).freeze(&scene.state(B, 1)).unwrap()).unwrap();
+    assert_eq!(scene.range(A, 1).merge(&scene.state(A, 3)), Err(MergeError::NotFrozen));
+    scene.commit(&scene.range(B, 3).thaw(&scene.state(B, 3), &scene.state(B, 2)).unwrap()).unwrap();
+    assert!(scene.range(B, 3).lease_status().is_ok());
 }

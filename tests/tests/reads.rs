@@ -2,7 +2,7 @@
 
 use std::{pin::pin, time::Instant};
 
-use closedts_node::{RangeId, Read, Refusal, TooStale};
+use closedts_node::{RangeId, Read, Refusal, WatchEnded};
 use closedts_tests::{
     cluster::PATIENCE,
     promise::{GLOBAL, REGIONAL},
@@ -76,7 +76,7 @@ fn a_watch_gives_the_newest_lowest_timestamp_until_a_replica_is_removed() {
     scene.tick(500);
     assert_eq!(next(), Some(Ok(490)));
     scene.range(B, 1).remove();
-    assert_eq!(next(), Some(Err(TooStale { range: RangeId(1), refusal: Refusal::NoReplica })));
+    assert_eq!(next(), Some(Err(WatchEnded(RangeId(1)))));
 }
 
 #[test]
@@ -89,4 +89,17 @@ fn the_expected_timestamp_allows_for_a_tick_and_its_journey() {
     );
     scene.network.detach(B);
     assert_eq!(expected(&scene, REGIONAL), None);
+}
+
+#[test]
+fn a_watch_ends_before_it_speaks_for_keys_that_a_split_took_away() {
+    let mut scene = two_ranges();
+    let node = scene.node(B);
+    let watch = node.watch(&[RangeId(1)]);
+    scene.commit(&scene.range(A, 1).split(RangeId(3)).unwrap()).unwrap();
+    let _on_the_right = scene.propose(A, 3, 160);
+    scene.tick(300);
+    let mut watch = pin!(watch);
+    assert_eq!(watch.next().now_or_never(), Some(Some(Err(WatchEnded(RangeId(1))))));
+    assert_eq!(watch.next().now_or_never(), Some(None));
 }

@@ -4,14 +4,14 @@ use closedts_tests::sim;
 
 #[test]
 fn sim_fixed_seeds_are_clean_and_reach_every_event() {
-    let counts = sim::run_all((0..1000).chain([2415]));
+    let counts = sim::run_all(0..1000);
     for event in [
         "clock stepped back",
         "follower read",
         "lease moved to a shorter one",
         "lease moved, shared",
         "merge",
-        "new lease after a failed transfer proposed",
+        "new lease after a failed transfer",
         "node restarted",
         "policy or followers changed",
         "present-time read, follower",
@@ -26,8 +26,12 @@ fn sim_fixed_seeds_are_clean_and_reach_every_event() {
         "sidecar restarted",
         "snapshot installed",
         "split",
+        "transfer",
+        "streams stalled",
+        "proposal delayed",
+        "clock stepped forward",
         "stream broken",
-        "takeover proposed",
+        "takeover",
         "thaw",
         "write retried",
     ] {

@@ -2,16 +2,13 @@
 
 use std::{
     pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    task::{Context, Wake, Waker},
+    sync::Arc,
+    task::{Context, Waker},
 };
 
 use closedts_receiver::{BadDelta, Read, ReadKind, Refusal, Source};
 use closedts_tests::{
-    pipeline::{Follower, Pair, Stream, publisher},
+    pipeline::{Follower, Pair, Stream, Wakes, publisher},
     promise::{Draft, close, lead},
 };
 use closedts_wire::{Delta, GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp};
@@ -157,15 +154,6 @@ fn only_a_plain_read_with_its_whole_interval_closed_is_served() {
     }
 }
 
-#[derive(Default)]
-struct Wakes(AtomicUsize);
-
-impl Wake for Wakes {
-    fn wake(self: Arc<Self>) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
 #[test]
 fn a_waiter_is_woken_once_by_whichever_event_serves_it() {
     let events: [fn(&mut Pair); 5] = [
@@ -193,9 +181,9 @@ fn a_waiter_is_woken_once_by_whichever_event_serves_it() {
         assert!(wait.as_mut().poll(&mut context).is_pending());
         assert!(pin!(table.wait(replica, Timestamp(150))).poll(&mut context).is_pending());
         pair.send(close(150));
-        assert_eq!(wakes.0.load(Ordering::Relaxed), 0, "a cancelled or unserved waiter was woken");
+        assert_eq!(wakes.count(), 0, "a cancelled or unserved waiter was woken");
         event(&mut pair);
-        assert_eq!(wakes.0.load(Ordering::Relaxed), 1);
+        assert_eq!(wakes.count(), 1);
         assert!(wait.poll(&mut context).is_ready());
     }
 }

@@ -1,6 +1,6 @@
 //! The clock, and uncertainty intervals.
 
-use closedts_node::{Clock, Limits, Permit, RangeId, Route, Timestamp, Uncertainty};
+use closedts_node::{Clock, Limits, NodeId, Permit, RangeId, Route, Timestamp, Uncertainty};
 use closedts_tests::{
     promise::REGIONAL,
     scene::{A, B, Scene, at, millis, ms},
@@ -45,7 +45,7 @@ fn a_future_timestamp_is_waited_out() {
 
 #[test]
 fn the_local_limit_is_the_observation_or_the_lease_start_within_the_global_limit() {
-    let uncertainty = Uncertainty::server_stamped(at(15), ms(10));
+    let uncertainty = Uncertainty::server_stamped(NodeId(0), at(15), ms(10));
     for (lease_start, local) in
         [(Some(5), Some(15)), (Some(18), Some(18)), (Some(32), Some(25)), (None, None)]
     {
@@ -63,7 +63,10 @@ fn a_transaction_has_a_local_limit_only_with_an_observation_and_a_clients_timest
     let transaction = Uncertainty::transaction(at(100), ms(10));
     let permit = permit(&scene, A, 1, &transaction, 100);
     assert_eq!(transaction.limits(permit), Limits { global: at(110), local: None });
-    assert_eq!(transaction.observed(at(104)).observed(at(107)).limits(permit).local, Some(at(104)));
+    assert_eq!(
+        transaction.observed(NodeId(0), at(104)).observed(NodeId(0), at(107)).limits(permit).local,
+        Some(at(104))
+    );
     assert_eq!(
         transaction.read_at(at(108)).uncertainty_limit,
         at(110),
@@ -86,7 +89,7 @@ fn a_slow_follower_that_stamps_a_read_and_then_gets_the_lease_sees_the_acknowled
     let write = scene.range(A, 1).write(scene.node(A).clock().now()).unwrap().into_owned();
     let (value, written) = (write.timestamp(), write.local_timestamp());
     scene.commit(&write.propose().unwrap()).unwrap();
-    let uncertainty = Uncertainty::server_stamped(at(95), ms(10));
+    let uncertainty = Uncertainty::server_stamped(NodeId(1), at(95), ms(10));
     scene.set_time(101);
     scene.commit(&scene.range(A, 1).transfer(scene.lease(B, 900)).unwrap()).unwrap();
     let limits = uncertainty.limits(permit(&scene, B, 1, &uncertainty, 95));
@@ -100,7 +103,7 @@ fn a_value_that_was_written_earlier_and_moves_above_the_read_is_uncertain() {
     scene.acquire(A, 1, 900);
     scene.set_time(95);
     let written = scene.range(A, 1).write(scene.node(A).clock().now()).unwrap().local_timestamp();
-    let uncertainty = Uncertainty::server_stamped(at(97), ms(10));
+    let uncertainty = Uncertainty::server_stamped(NodeId(0), at(97), ms(10));
     let limits = uncertainty.limits(permit(&scene, A, 1, &uncertainty, 97));
     assert_eq!(limits.retry(at(97), at(100), written), Some(at(100).next()));
 }
@@ -113,6 +116,15 @@ fn a_merges_freeze_time_raises_the_local_limit() {
     scene.network.set_wall(B, at(108));
     scene.commit(&scene.range(B, 2).freeze(&scene.state(B, 1)).unwrap()).unwrap();
     scene.commit(&scene.range(A, 1).merge(&scene.state(A, 2)).unwrap()).unwrap();
-    let uncertainty = Uncertainty::server_stamped(at(101), ms(10));
+    let uncertainty = Uncertainty::server_stamped(NodeId(0), at(101), ms(10));
     assert_eq!(uncertainty.limits(permit(&scene, A, 1, &uncertainty, 101)).local, Some(at(108)));
+}
+
+#[test]
+fn an_observation_of_one_node_says_nothing_about_another() {
+    let scene = Scene::led(REGIONAL, 900);
+    let redirected = Uncertainty::server_stamped(NodeId(1), at(101), ms(10));
+    let permit = permit(&scene, A, 1, &redirected, 101);
+    assert_eq!(redirected.limits(permit).local, None);
+    assert_eq!(redirected.observed(NodeId(0), at(108)).limits(permit).local, Some(at(108)));
 }

@@ -25,7 +25,10 @@ impl Range {
                 _ if live.installing => return Err(AcquireError::NoReplica),
                 Tenure::Held | Tenure::Surrendered => return Ok(self.surrender(live, lease)),
                 Tenure::Vacant => Timestamp::NONE,
-                Tenure::Found => self.node.latest_expiration(),
+                Tenure::Found => match live.term() {
+                    Term::Until(expiration) => expiration,
+                    Term::Shared { .. } => self.node.leases.own().1,
+                },
                 Tenure::Foreign => self.final_expiration(live)?,
             };
             Ok(self.new_lease(live, lease, floor, true))
@@ -85,7 +88,9 @@ impl Range {
         match live.tenure {
             Tenure::Surrendered => Unavailable::LeaseChanging,
             Tenure::Foreign if live.holder != self.node.id => match self.final_expiration(live) {
-                Err(AcquireError::StillValid(holder)) => Unavailable::LeaseholderIs(holder),
+                Err(AcquireError::StillValid(holder) | AcquireError::UnknownRecord(holder)) => {
+                    Unavailable::LeaseholderIs(holder)
+                }
                 _ => Unavailable::NoLease,
             },
             _ => Unavailable::NoLease,
@@ -99,6 +104,9 @@ impl Range {
             Term::Until(expiration) => Some(expiration),
             Term::Shared { epoch } => {
                 let record = self.node.leases.record(live.holder);
+                if record.epoch < epoch {
+                    return Err(AcquireError::UnknownRecord(live.holder));
+                }
                 if record.epoch == epoch && !record.revoked && record.expiration <= now {
                     return Err(AcquireError::RevokeFirst(record.revocation(now)));
                 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use closedts_receiver::{Read, Refusal};
-use closedts_wire::{Lai, Timestamp};
+use closedts_wire::{Lai, NodeId, Timestamp};
 use event_listener::EventListener;
 
 use super::Range;
@@ -44,6 +44,7 @@ pub struct LeaseholderRead {
 /// Proof that the leaseholder may serve a read, for [`Uncertainty::limits`](crate::Uncertainty::limits).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permit {
+    pub(crate) node: NodeId,
     pub(crate) lease_start: Timestamp,
 }
 
@@ -103,7 +104,7 @@ impl Range {
             read: *read,
             proposed: last_proposed.map_or(live.applied.lai, |last| last.lai),
             generation: live.generation,
-            permit: Permit { lease_start: live.lease_start },
+            permit: Permit { node: self.node.id, lease_start: live.lease_start },
         })
     }
 }

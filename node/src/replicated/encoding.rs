@@ -44,6 +44,20 @@ macro_rules! encoded_as {
                 }
             }
         }
+
+        #[cfg(feature = "serde")]
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                self.encode().serialize(serializer)
+            }
+        }
+
+        #[cfg(feature = "serde")]
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Self::decode(&Vec::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+            }
+        }
     )*};
 }
 
@@ -89,6 +103,7 @@ impl RangeState {
             lease: state.lease.map(|lease| read_lease(Some(lease))).transpose()?,
             lease_sequence: state.lease_sequence,
             lease_start: Timestamp(state.lease_start),
+            unfinished_merge: None,
             from_split: state.from_split,
             freeze: state.freeze.map(|freeze| Freeze {
                 left: shape(freeze.left, freeze.left_generation, freeze.left_edge),

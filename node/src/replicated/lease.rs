@@ -117,12 +117,24 @@ impl LeaseRecord {
 
     /// Renews this incarnation's lease, or else takes a new one.
     pub(crate) fn heartbeat(&self, incarnation: u64, expiration: Timestamp) -> LeaseRequest {
-        let (epoch, change) = if self.incarnation == incarnation && !self.revoked {
-            (self.epoch, Change::Renew { expiration })
-        } else {
-            (self.epoch + 1, Change::Acquire { expiration })
-        };
-        LeaseRequest { holder: self.holder, epoch, incarnation, change }
+        if self.incarnation != incarnation || self.revoked {
+            return self.acquisition(incarnation, expiration);
+        }
+        LeaseRequest {
+            holder: self.holder,
+            epoch: self.epoch,
+            incarnation,
+            change: Change::Renew { expiration },
+        }
+    }
+
+    pub(crate) fn acquisition(&self, incarnation: u64, expiration: Timestamp) -> LeaseRequest {
+        LeaseRequest {
+            holder: self.holder,
+            epoch: self.epoch + 1,
+            incarnation,
+            change: Change::Acquire { expiration },
+        }
     }
 
     pub(crate) fn revocation(&self, now: Timestamp) -> LeaseRequest {

@@ -22,6 +22,9 @@ pub struct RangeState {
     /// If so, its left neighbour's edge is named after it.
     pub(crate) from_split: bool,
     pub(crate) freeze: Option<Freeze>,
+    /// The LAI of a merge that is waiting for its right side. It is not stored, since the store
+    /// applies that entry again after a restart.
+    pub(crate) unfinished_merge: Option<Lai>,
 }
 
 /// Which keys a range holds, as far as the library needs to know.
@@ -120,6 +123,7 @@ impl RangeState {
             lease_start: Timestamp::NONE,
             from_split: false,
             freeze: None,
+            unfinished_merge: None,
         }
     }
 
@@ -143,9 +147,22 @@ impl RangeState {
         self.freeze.map(|freeze| freeze.left.id)
     }
 
+    /// Of two ranges' states that share a key, whether this one has held it more recently. It says
+    /// which of two overlapping replicas a snapshot may replace.
+    pub fn is_newer_than(&self, other: &Self) -> bool {
+        self.shape.generation > other.shape.generation
+    }
+
     /// Applies the next command of the range's log. Commit the state even after a rejection.
+    ///
+    /// # Panics
+    ///
+    /// If an earlier merge was not [absorbed](Merge::absorb). Going on would corrupt the replica.
     #[inline]
     pub fn apply(&mut self, command: &Command) -> Result<Applied<'_>, Rejected> {
+        if let Some(merge) = self.unfinished_merge.take() {
+            assert_eq!(command.lai(), Some(merge), "range {} skipped a merge", self.shape.id);
+        }
         if command.range != self.shape.id {
             return Err(Rejected::OtherRange(command.range));
         }
@@ -215,11 +232,11 @@ impl RangeState {
         match command.operation {
             Operation::Write(_) | Operation::Supersede | Operation::AbortMerge => {}
             Operation::Split { right, floor } => {
+                // Its LAI goes on from the split's, so a blank replica cannot use its promises.
                 let (shape, floor) =
                     (Shape { id: right, ..next.shape }, floor.max(next.write_floor()));
                 applied = Applied::Split(NewRange(Self {
                     shape,
-                    lai: Lai(0),
                     floor,
                     from_split: true,
                     ..next.clone()
@@ -234,6 +251,7 @@ impl RangeState {
                 next.inherit(floor, time);
                 next.shape.generation = next.shape.generation.max(right.generation + 1);
                 next.shape.edge = right.edge;
+                self.unfinished_merge = Some(command.lai);
                 return Applied::Merge(Merge {
                     left: self,
                     merged: next,

@@ -33,29 +33,40 @@ fn member() -> (Ingest, Arc<Table>, Replica) {
     (ingest, table, replica)
 }
 
-#[test]
-fn a_reader_never_pairs_an_old_lai_with_a_newer_timestamp() {
-    loom::model(|| {
+/// loom finds more interleavings if each side gets to go first.
+fn race(write: fn(&mut Ingest, Replica), read: fn(&Table, Replica)) {
+    loom::model(move || {
         let (mut ingest, table, replica) = member();
-        let writer =
-            thread::spawn(move || ingest.handle_delta(SENDER, tick(200, Some(6))).unwrap());
-        assert_eq!(table.closed(replica), Some(Timestamp(100)));
+        let writer = thread::spawn(move || write(&mut ingest, replica));
+        read(&table, replica);
         writer.join().unwrap();
+    });
+    loom::model(move || {
+        let (mut ingest, table, replica) = member();
+        let reader = thread::spawn(move || read(&table, replica));
+        write(&mut ingest, replica);
+        reader.join().unwrap();
     });
 }
 
 #[test]
+fn a_reader_never_pairs_an_old_lai_with_a_newer_timestamp() {
+    race(
+        |ingest, _| _ = ingest.handle_delta(SENDER, tick(200, Some(6))).unwrap(),
+        |table, replica| assert_eq!(table.closed(replica), Some(Timestamp(100))),
+    );
+}
+
+#[test]
 fn a_reader_never_sees_the_timestamp_of_a_reused_group() {
-    loom::model(|| {
-        let (mut ingest, table, replica) = member();
-        let writer = thread::spawn(move || {
+    race(
+        |ingest, _| {
             ingest.handle_delta(SENDER, Delta::restart()).unwrap();
             ingest.sweep();
             ingest.handle_delta(NodeId(2), tick(900, None)).unwrap();
-        });
-        assert_eq!(table.closed(replica), Some(Timestamp(100)));
-        writer.join().unwrap();
-    });
+        },
+        |table, replica| assert_eq!(table.closed(replica), Some(Timestamp(100))),
+    );
 }
 
 #[test]
@@ -76,26 +87,23 @@ fn closed_never_goes_down_while_the_replica_catches_up() {
 
 #[test]
 fn a_handle_never_reads_the_replica_that_takes_its_place() {
-    loom::model(|| {
-        let (_ingest, table, replica) = member();
-        let store = table.clone();
-        let store = thread::spawn(move || {
-            store.remove(replica);
-            store.report(RANGE, Promise { lai: Lai(9), closed: Timestamp(900) }).unwrap();
-        });
-        assert!(matches!(table.closed(replica), None | Some(Timestamp(100))));
-        store.join().unwrap();
-    });
+    race(
+        |ingest, replica| {
+            ingest.table().remove(replica);
+            ingest.table().report(RANGE, Promise { lai: Lai(9), closed: Timestamp(900) }).unwrap();
+        },
+        |table, replica| assert!(matches!(table.closed(replica), None | Some(Timestamp(100)))),
+    );
 }
 
 #[test]
 fn a_waiter_never_misses_its_tick() {
-    loom::model(|| {
-        let (mut ingest, table, replica) = member();
-        let writer = thread::spawn(move || ingest.handle_delta(SENDER, tick(200, None)).unwrap());
-        // A lost wake-up is a deadlock, which loom reports.
-        loom::future::block_on(table.wait(replica, Timestamp(200)));
-        assert_eq!(table.closed(replica), Some(Timestamp(200)));
-        writer.join().unwrap();
-    });
+    race(
+        |ingest, _| _ = ingest.handle_delta(SENDER, tick(200, None)).unwrap(),
+        |table, replica| {
+            // A lost wake-up is a deadlock, which loom reports.
+            loom::future::block_on(table.wait(replica, Timestamp(200)));
+            assert_eq!(table.closed(replica), Some(Timestamp(200)));
+        },
+    );
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use closedts_node::{
-    AcquireError, Command, Lease, LeaseRecord, LeaseRequest, NodeId, Range, RangeId, Timestamp,
-    Unavailable,
+    AcquireError, Command, Lease, LeaseRecord, LeaseRequest, NodeId, Range, RangeId, RangeState,
+    Timestamp, Unavailable,
 };
 use rand::RngExt;
 
@@ -48,7 +48,7 @@ impl World {
             Ok(_) | Err(Unavailable::Frozen)
                 if data.state.lease().is_some_and(|l| l.expiration().is_some()) =>
             {
-                self.submit(host, range.renew(duration).ok(), "renewal proposed");
+                self.submit(host, range.renew(duration).ok(), "renewal");
             }
             Ok(_) | Err(Unavailable::Frozen) => {}
             Err(Unavailable::LeaseChanging) if self.rng.random_ratio(3, 4) => {}
@@ -62,9 +62,9 @@ impl World {
 
     pub(super) fn acquire(&mut self, host: usize, range: &Range, data: &Data, lease: Lease) {
         let event = match (range.lease_status(), data.state.lease()) {
-            (Err(Unavailable::LeaseChanging), _) => "new lease after a failed transfer proposed",
-            (_, Some(old)) if old.holder() != lease.holder() => "takeover proposed",
-            _ => "first or own lease proposed",
+            (Err(Unavailable::LeaseChanging), _) => "new lease after a failed transfer",
+            (_, Some(old)) if old.holder() != lease.holder() => "takeover",
+            _ => "first or own lease",
         };
         match range.acquire(lease) {
             Err(AcquireError::RevokeFirst(request)) => {
@@ -80,7 +80,7 @@ impl World {
             && let Some(lease) = self.any_lease(host, to)
         {
             let command = range.transfer(Lease::decode(&lease.encode()).unwrap());
-            self.submit(host, command.ok(), "transfer proposed");
+            self.submit(host, command.ok(), "transfer");
         }
     }
 
@@ -102,15 +102,16 @@ impl World {
             return;
         };
         if let Ok(command) = left_range.merge(&right.state) {
-            self.submit(host, Some(command), "merge proposed");
+            self.submit(host, Some(command), "merge");
         } else if let Ok(command) = right_range.thaw(&right.state, &left.state) {
+            let thaws = |state: &RangeState| state.clone().apply(&command).is_ok();
             assert!(
-                self.latest.contains_key(&right_range.id()),
+                !self.merged.get(&right_range.id()).is_some_and(thaws),
                 "a range that was merged away could thaw"
             );
-            self.submit(host, Some(command), "thaw proposed");
+            self.submit(host, Some(command), "thaw");
         } else if self.rng.random_ratio(1, 3) {
-            self.submit(host, right_range.freeze(&left.state).ok(), "freeze proposed");
+            self.submit(host, right_range.freeze(&left.state).ok(), "freeze");
         }
     }
 
@@ -118,21 +119,25 @@ impl World {
         if let Some([(left, _), (_, right)]) = self.any_neighbours(host)
             && right.state.frozen_for().is_some()
         {
-            self.submit(host, left.abort_merge().ok(), "merge abort proposed");
+            self.submit(host, left.abort_merge().ok(), "merge abort");
         }
     }
 
     pub(super) fn reconfigure(&mut self, _: usize) {
-        if let Some((_, range, _)) = self.any_leaseholder() {
-            range.configure(&self.any_settings());
+        if let Some((host, range, _)) = self.any_leaseholder() {
+            let (policy, settings) = self.any_settings();
+            range.configure(&settings);
+            self.stores[host]
+                .replicas
+                .entry(range.id())
+                .and_modify(|replica| replica.policy = policy);
             self.count("policy or followers changed");
         }
     }
 
     pub(super) fn submit(&mut self, host: usize, command: Option<Command>, event: &'static str) {
         if let Some(command) = command {
-            self.propose(host, &command, 0, Timestamp::NONE);
-            self.count(event);
+            self.propose(host, &command, 0, Timestamp::NONE).event = Some(event);
         }
     }
 

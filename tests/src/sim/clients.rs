@@ -1,7 +1,7 @@
 //! Writers, and readers that want the present.
 
 use closedts_node::{
-    LeaseholderRead, Permit, Range, Route, Timestamp, Unavailable, Uncertainty, Write,
+    LeaseholderRead, NodeId, Permit, Range, Route, Timestamp, Unavailable, Uncertainty, Write,
 };
 use rand::RngExt;
 
@@ -26,6 +26,14 @@ pub struct Reader {
     uncertainty: Uncertainty,
     must_see: Timestamp,
     accepted: Option<(Range, LeaseholderRead)>,
+}
+
+impl Reader {
+    pub fn waits_for_writes(&self) -> bool {
+        self.accepted
+            .as_ref()
+            .is_some_and(|(_, read)| read.try_ready() == Err(Unavailable::WritesInFlight))
+    }
 }
 
 impl World {
@@ -64,7 +72,7 @@ impl World {
         }
         let local_timestamp = write.local_timestamp();
         match if self.carry_closed { write.propose() } else { write.propose_without_closing() } {
-            Ok(command) => self.propose(host, &command, key, local_timestamp),
+            Ok(command) => _ = self.propose(host, &command, key, local_timestamp),
             Err(_) => self.count("write refused at proposal"),
         }
     }
@@ -98,12 +106,13 @@ impl World {
         let gateway = self.any_host();
         let (timestamp, uncertainty) = if self.rng.random() {
             let stamp = self.node(host).clock().now();
-            (stamp, Uncertainty::server_stamped(stamp, MAX_OFFSET))
+            (stamp, Uncertainty::server_stamped(NodeId(host as u64), stamp, MAX_OFFSET))
         } else {
             let first = self.node(gateway).clock().now();
             (
                 first,
-                Uncertainty::transaction(first, MAX_OFFSET).observed(self.node(host).clock().now()),
+                Uncertainty::transaction(first, MAX_OFFSET)
+                    .observed(NodeId(host as u64), self.node(host).clock().now()),
             )
         };
         let must_see = self.oracle.newest_acknowledged(key);
@@ -118,6 +127,8 @@ impl World {
             return;
         };
         if self.advance(host, &mut reader).is_none() {
+            let forwarded = reader.accepted.is_none() && self.rng.random_ratio(1, 4);
+            let host = if forwarded { self.any_host() } else { host };
             self.stores[host].readers.push(reader);
         }
     }

@@ -5,16 +5,15 @@ use std::time::Duration;
 use closedts_node::{Settings, Unavailable};
 use rand::RngExt;
 
-use super::World;
-use crate::promise::REGIONAL;
+use super::{World, clients::Reader};
 
 const LEASE: Duration = Duration::from_secs(60);
-const ROUNDS: usize = 60;
+const ROUNDS: usize = 200;
+/// Short, so that leases are kept and not replaced, which could clear a stall.
+const ROUND: Duration = Duration::from_millis(20);
 
 impl World {
     pub(super) fn heal(&mut self) {
-        // Past every clock that ran ahead, every lead, and every lease.
-        self.now = self.now + Duration::from_secs(5);
         for store in &mut self.stores {
             store.skew = 0;
             store.evaluating.clear();
@@ -23,18 +22,24 @@ impl World {
         self.network.reconnect_all();
         assert!((0..ROUNDS).any(|_| self.catch_up()), "the stores did not catch up");
 
-        let healed = self.now.offset(self.network.offsets[0].1);
+        let healed = self.now;
         for _ in 0..3 {
             self.pass_time(0);
             self.network.tick_all();
         }
         for host in 0..self.stores.len() {
             self.read_at_the_edge(host);
-            for id in self.latest.keys() {
+            assert!(
+                !self.stores[host].readers.iter().any(Reader::waits_for_writes),
+                "a read waits for ever"
+            );
+            for (id, data) in &self.latest {
+                let holder = &self.stores[data.state.lease().unwrap().holder().0 as usize];
+                let fresh = healed.offset(self.network.offsets[holder.replicas[id].policy].1);
                 let closed = self.stores[host].replicas[id].range.closed();
                 assert!(
-                    closed >= healed,
-                    "range {id} on node {host} is stuck at {closed}, below {healed}"
+                    closed >= fresh,
+                    "range {id} on node {host} is stuck at {closed}, below {fresh}"
                 );
             }
         }
@@ -43,6 +48,8 @@ impl World {
     /// One round of duties. Returns whether there was nothing left to do.
     fn catch_up(&mut self) -> bool {
         let hosts = 0..self.stores.len();
+        self.now = self.now + ROUND;
+        self.set_clocks();
         let mut done = self.proposals.is_empty();
         while !self.proposals.is_empty() {
             self.commit_next(0);
@@ -92,8 +99,12 @@ impl World {
                 Err(Unavailable::NoLease | Unavailable::LeaseChanging) if self.rng.random() => {
                     self.acquire(host, &range, &data, self.node(host).range_lease(LEASE));
                 }
+                Ok(expiration) if expiration < self.now + LEASE / 2 => {
+                    self.submit(host, range.renew(LEASE).ok(), "renewal");
+                }
                 Ok(_) if self.partial_followers => {
-                    range.configure(&Settings::policy(REGIONAL));
+                    let policy = self.stores[host].replicas[&range.id()].policy;
+                    range.configure(&Settings::policy(self.network.offsets[policy].0));
                 }
                 _ => {}
             }

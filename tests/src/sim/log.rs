@@ -60,11 +60,11 @@ impl World {
         command: &Command,
         key: usize,
         local_timestamp: Timestamp,
-    ) {
+    ) -> &mut Entry {
         let command = Command::decode(&command.encode()).unwrap();
-        let entry = Entry { id: self.new_id(), command, key, local_timestamp };
+        let entry = Entry { id: self.new_id(), command, key, local_timestamp, event: None };
         self.stores[host].proposed.push(entry.clone());
-        self.proposals.push(entry);
+        self.proposals.push_mut(entry)
     }
 
     pub(super) fn mangle_proposal(&mut self, _: usize) {
@@ -113,6 +113,9 @@ impl World {
         let effect =
             data.apply(&entry, |right| self.latest.get(&right)).expect("the right side is frozen");
         self.count(describe(&effect, &before, &data.state));
+        if let (Some(event), Effect::Other) = (entry.event, &effect) {
+            self.count(event);
+        }
         match effect {
             Effect::Wrote(timestamp) => {
                 self.oracle.committed(
@@ -131,6 +134,7 @@ impl World {
                     Some(id),
                     "a range that had thawed was merged"
                 );
+                self.merged.insert(right.state.id(), right.state);
             }
             Effect::Other | Effect::Rejected(_) => {}
         }
@@ -162,7 +166,8 @@ impl World {
         let Some(replica) = replicas.get(&id).filter(|replica| replica.installing.is_none()) else {
             return false;
         };
-        let (range, mut data) = (replica.range.clone(), replica.data.clone());
+        let (range, mut data, policy) =
+            (replica.range.clone(), replica.data.clone(), replica.policy);
         let mut outcomes = Vec::new();
         for entry in self.logs[&id][data.applied..].iter().take(batch) {
             let whole =
@@ -172,7 +177,7 @@ impl World {
                 Some(Effect::Split(new, right)) => {
                     replicas.insert(
                         right.state.id(),
-                        Replica::new(range.open_right(new).unwrap(), *right),
+                        Replica::new(range.open_right(new).unwrap(), *right, policy),
                     );
                 }
                 Some(Effect::Merged(right)) => replicas.remove(&right).unwrap().range.remove(),
@@ -249,8 +254,6 @@ fn describe(effect: &Effect, before: &RangeState, after: &RangeState) -> &'stati
         (Effect::Rejected(Rejected::LeaseChanged), ..) => "rejected: lease changed",
         (Effect::Rejected(Rejected::LaiPassed), ..) => "rejected: LAI passed",
         (Effect::Rejected(_), ..) => "rejected: range changed",
-        _ if before.frozen_for() < after.frozen_for() => "freeze",
-        _ if before.frozen_for() > after.frozen_for() => "thaw",
         (_, Some(old), Some(new)) if old.holder() != new.holder() => match new.expiration() {
             Some(end) if old.expiration().is_some_and(|old| end < old) => {
                 "lease moved to a shorter one"
