@@ -23,25 +23,26 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The `closedts` binary: the one in `CLOSEDTS_BIN`, or else one built from this workspace.
 pub fn binary() -> &'static Path {
-    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        env::var_os("CLOSEDTS_BIN").map(PathBuf::from).unwrap_or_else(|| {
-            let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("../Cargo.toml");
-            let build = escargot::CargoBuild::new()
-                .manifest_path(manifest)
-                .arg("--workspace")
-                .bin("closedts");
-            // Build scripts watch these, so inheriting them would rebuild the dependencies.
-            let inherited = |name: &String| {
-                ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|p| name.starts_with(p))
-            };
-            let build = env::vars()
-                .map(|(name, _)| name)
-                .filter(inherited)
-                .fold(build, |b, name| b.env_remove(name));
-            build.current_release().run().expect("closedts builds").path().into()
-        })
-    });
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| build("closedts", "CLOSEDTS_BIN"));
     &BINARY
+}
+
+/// Builds one of the workspace's binaries, unless the variable names one.
+pub fn build(name: &str, variable: &str) -> PathBuf {
+    env::var_os(variable).map(PathBuf::from).unwrap_or_else(|| {
+        let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("../Cargo.toml");
+        let build =
+            escargot::CargoBuild::new().manifest_path(manifest).arg("--workspace").bin(name);
+        // Build scripts watch these, so inheriting them would rebuild the dependencies.
+        let inherited = |name: &String| {
+            ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|p| name.starts_with(p))
+        };
+        let build = env::vars()
+            .map(|(name, _)| name)
+            .filter(inherited)
+            .fold(build, |b, name| b.env_remove(name));
+        build.current_release().run().expect("it builds").path().into()
+    })
 }
 
 #[track_caller]

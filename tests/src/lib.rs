@@ -2,9 +2,11 @@
 #![allow(missing_docs)]
 
 pub mod cluster;
+pub mod faults;
 pub mod network;
 pub mod pipeline;
 pub mod promise;
+pub mod proxy;
 pub mod scene;
 pub mod sim;
 pub mod store;

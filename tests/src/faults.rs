@@ -1,0 +1,88 @@
+//! The reference store under faults: real processes, concurrent clients, and a checked history.
+
+pub mod checker;
+mod clients;
+pub mod deployment;
+pub mod measure;
+mod nemesis;
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use closedts_node::NodeId;
+use closedts_store::protocol::{Request, Response};
+use parking_lot::Mutex;
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
+
+use self::{
+    checker::{History, Version},
+    clients::Worker,
+    deployment::{Deployment, Plan},
+    nemesis::Nemesis,
+};
+use crate::cluster::eventually;
+
+const WRITERS: usize = 4;
+const READERS: usize = 4;
+
+/// What a run did, and what the checker found wrong with it.
+#[derive(Debug)]
+pub struct Report {
+    pub counts: BTreeMap<&'static str, u64>,
+    pub faults: BTreeMap<String, u64>,
+    pub violations: Vec<String>,
+}
+
+/// Injects faults for `duration`, and for at least `rounds` rounds.
+pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
+    let mut deployment = Deployment::start(plan);
+    let (history, stop) = (Mutex::new(History::default()), AtomicBool::new(false));
+    let mut rng = SmallRng::seed_from_u64(plan.seed);
+    let mut worker = || Worker::new(deployment.client(), plan.nodes, rng.random(), &history);
+    let (workers, prober): (Vec<_>, _) =
+        ((0..WRITERS + READERS).map(|_| worker()).collect(), worker());
+    let faults = thread::scope(|scope| {
+        let _stop_even_on_panic = StopOnDrop(&stop);
+        for (index, mut worker) in workers.into_iter().enumerate() {
+            let stop = &stop;
+            scope.spawn(move || {
+                while !stop.load(Ordering::Relaxed) {
+                    if index < WRITERS { worker.write() } else { worker.read() }
+                }
+            });
+        }
+        let (mut nemesis, start) = (Nemesis::new(&mut deployment, prober, rng), Instant::now());
+        for _ in (0..).take_while(|&round| round < rounds || start.elapsed() < duration) {
+            nemesis.round();
+        }
+        nemesis.injected
+    });
+    let mut history = history.into_inner();
+    history.stored = final_versions(&deployment, &history);
+    Report { counts: history.counts(), faults, violations: history.check() }
+}
+
+/// What each node has, once it has closed a timestamp above every write that a client saw.
+fn final_versions(deployment: &Deployment, history: &History) -> Vec<Vec<Version>> {
+    let (mut client, end) = (deployment.client(), history.newest_timestamp());
+    let dump = |node| {
+        eventually("the node catches up", || deployment.lowest_closed(node).0 > end);
+        let Ok(Response::Rows { rows, .. }) = client.ask(node, &Request::Dump) else {
+            panic!("node {node} gave no dump")
+        };
+        rows.into_iter().map(clients::version).collect()
+    };
+    deployment.nodes().map(NodeId).map(dump).collect()
+}
+
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}

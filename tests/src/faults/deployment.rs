@@ -1,0 +1,156 @@
+//! Stores and sidecars as processes, with a proxy on every path between nodes.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    ops::RangeInclusive,
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::LazyLock,
+    thread,
+    time::Duration,
+};
+
+use closedts_node::{NodeId, Timestamp};
+use closedts_store::{
+    client::Client,
+    protocol::{Request, Response, Status},
+};
+
+use crate::{
+    cluster::{self, Process, Sidecar, build, eventually, free_tcp},
+    proxy::{Mesh, Proxy},
+};
+
+/// The stores are told 100 ms, so every clock here, the clients' too, is within the bound of every other.
+pub const CLOCK_SPREAD_MS: i64 = 45;
+const CLIENT_TIMEOUT: Duration = Duration::from_millis(1500);
+const SIDECAR_SETTINGS: &str = "interval = \"20ms\"\nmax_clock_offset = \"100ms\"\n\
+                                [policies.regional]\nlag = \"100ms\"\n[policies.global]\nlead = \"auto\"";
+
+pub static STORE: LazyLock<PathBuf> = LazyLock::new(|| build("store", "CLOSEDTS_STORE_BIN"));
+
+#[derive(Clone, clap::Args)]
+pub struct Plan {
+    /// How many nodes
+    #[arg(long, default_value = "3")]
+    pub nodes: usize,
+    /// Seeds the choice of faults, requests and clock offsets
+    #[arg(long, default_value = "1")]
+    pub seed: u64,
+    /// Put no closed timestamps on commands
+    #[arg(long)]
+    pub side_transport_only: bool,
+    /// Make the stores skip follower-check or uncertainty-retry
+    #[arg(long)]
+    pub skip: Option<String>,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self { nodes: 3, seed: 1, side_transport_only: false, skip: None }
+    }
+}
+
+/// Nodes are addressed by position, which is one less than their id. Dropping it ends every process.
+pub struct Deployment {
+    pub stores: Vec<Option<Process>>,
+    pub sidecars: Vec<Sidecar>,
+    pub raft: Mesh,
+    pub side: Mesh,
+    /// The address at which each node reaches each node.
+    pub routes: Vec<Vec<SocketAddr>>,
+    addresses: Vec<SocketAddr>,
+    plan: Plan,
+}
+
+impl Deployment {
+    pub fn start(plan: &Plan) -> Self {
+        let mut sidecars = cluster::plan(plan.nodes);
+        let side = Mesh::between(&mut sidecars);
+        let addresses: Vec<_> = sidecars.iter().map(|_| free_tcp()).collect();
+        let (raft, routes) = Mesh::new(&addresses, Proxy::tcp);
+        let stores = sidecars.iter().map(|_| None).collect();
+        let mut deployment =
+            Self { stores, sidecars, raft, side, routes, addresses, plan: plan.clone() };
+        for node in 0..plan.nodes {
+            deployment.sidecars[node].settings = SIDECAR_SETTINGS.into();
+            deployment.sidecars[node].start();
+            deployment.start_store(node);
+        }
+        let closing = |node| deployment.lowest_closed(NodeId(node)) != Timestamp::NONE;
+        eventually("every range closes", || deployment.nodes().all(closing));
+        deployment
+    }
+
+    pub fn start_store(&mut self, node: usize) {
+        let Plan { nodes, seed, side_transport_only, ref skip } = self.plan;
+        let rank = (node as i64 + seed as i64 % 60) % nodes as i64;
+        let offset = CLOCK_SPREAD_MS * (2 * rank - (nodes as i64 - 1)) / (nodes as i64 - 1).max(1);
+        let routes: Vec<_> = self.routes[node].iter().map(SocketAddr::to_string).collect();
+        let mut command = Command::new(&*STORE);
+        command.args(["serve", "--supervised", "--max-clock-offset=100ms", "--lease=1500ms"]);
+        command.args([
+            format!("--id={}", node + 1),
+            format!("--nodes={}", routes.join(",")),
+            format!("--clock-offset-ms={offset}"),
+        ]);
+        command
+            .arg("--data")
+            .arg(self.file(node, "redb"))
+            .arg("--sidecar")
+            .arg(self.sidecars[node].socket());
+        command.args(side_transport_only.then_some("--side-transport-only"));
+        command.args(skip.as_ref().map(|step| format!("--skip={step}")));
+        let log =
+            fs::File::options().append(true).create(true).open(self.file(node, "log")).unwrap();
+        self.stores[node] =
+            Some(Process(command.stdin(Stdio::piped()).stderr(log).spawn().unwrap()));
+    }
+
+    /// Panics if a store has exited by itself.
+    pub fn assert_alive(&mut self) {
+        for (node, store) in self.stores.iter_mut().enumerate() {
+            let exited = store.as_mut().and_then(|store| store.0.try_wait().unwrap());
+            assert_eq!(exited, None, "store {} exited", node + 1);
+        }
+    }
+
+    pub fn nodes(&self) -> RangeInclusive<u64> {
+        1..=self.plan.nodes as u64
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(&self.addresses, CLIENT_TIMEOUT)
+    }
+
+    pub fn status(&self, node: NodeId) -> Option<Status> {
+        match self.client().ask(node, &Request::Status) {
+            Ok(Response::Status(status)) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// The timestamp at which the node can serve every key.
+    pub fn lowest_closed(&self, node: NodeId) -> Timestamp {
+        let everything =
+            Request::Scan { start: "".into(), end: "~".into(), max_staleness: Duration::MAX };
+        match self.client().ask(node, &everything) {
+            Ok(Response::Rows { at, .. }) => at,
+            _ => Timestamp::NONE,
+        }
+    }
+
+    fn file(&self, node: usize, extension: &str) -> PathBuf {
+        self.sidecars[node].path(&format!("store-{}.{extension}", node + 1))
+    }
+}
+
+impl Drop for Deployment {
+    fn drop(&mut self) {
+        for node in (0..self.plan.nodes).filter(|_| thread::panicking()) {
+            let log = fs::read_to_string(self.file(node, "log")).unwrap_or_default();
+            eprintln!("--- store {}: {:?}\n{log}", node + 1, self.status(NodeId(node as u64 + 1)));
+        }
+    }
+}

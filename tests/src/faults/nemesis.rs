@@ -1,0 +1,152 @@
+//! Injects faults in rounds, heals them, and waits for follower reads to come back.
+
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant},
+};
+
+use closedts_node::{NodeId, Timestamp};
+use closedts_store::protocol::{Change, Request, Response};
+use rand::{RngExt, rngs::SmallRng, seq::SliceRandom};
+
+use super::{
+    checker::Healing,
+    clients::{Worker, any_key},
+    deployment::Deployment,
+};
+use crate::{
+    cluster::{PATIENCE, Signal},
+    proxy::Conditions,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    KillStore,
+    PauseStore,
+    KillSidecar,
+    PauseSidecar,
+    PartitionRaft,
+    PartitionRaftOneWay,
+    PartitionSideTransport,
+    PartitionSideTransportOneWay,
+}
+
+use Fault::*;
+
+const FAULTS: [Fault; 8] = [
+    KillStore,
+    PauseStore,
+    KillSidecar,
+    PauseSidecar,
+    PartitionRaft,
+    PartitionRaftOneWay,
+    PartitionSideTransport,
+    PartitionSideTransportOneWay,
+];
+
+pub struct Nemesis<'a> {
+    deployment: &'a mut Deployment,
+    prober: Worker<'a>,
+    rng: SmallRng,
+    /// Every fault comes up once before any comes up again.
+    deck: Vec<Fault>,
+    pub injected: BTreeMap<String, u64>,
+}
+
+impl<'a> Nemesis<'a> {
+    pub fn new(deployment: &'a mut Deployment, prober: Worker<'a>, rng: SmallRng) -> Self {
+        Self { deployment, prober, rng, deck: Vec::new(), injected: BTreeMap::new() }
+    }
+
+    /// Two faults at once, with ranges changing under them. Some outlast a lease, and some do not.
+    pub fn round(&mut self) {
+        if self.deck.is_empty() {
+            self.deck = FAULTS.to_vec();
+            self.deck.shuffle(&mut self.rng);
+        }
+        let nodes = self.deployment.stores.len();
+        let faults: Vec<_> =
+            self.deck.drain(..2).map(|fault| (fault, self.rng.random_range(0..nodes))).collect();
+        self.change_ranges(Duration::from_millis(300));
+        faults.iter().for_each(|&(fault, node)| self.inject(fault, node));
+        let length = Duration::from_millis(self.rng.random_range(200..3000));
+        self.change_ranges(length);
+        self.heal(&faults);
+        self.await_follower_reads();
+    }
+
+    fn inject(&mut self, fault: Fault, node: usize) {
+        let outward: bool = self.rng.random();
+        let one_way = matches!(fault, PartitionRaftOneWay | PartitionSideTransportOneWay);
+        let partition = |from, to| {
+            let cut =
+                (from == node && (outward || !one_way)) || (to == node && !(outward && one_way));
+            Conditions { cut, ..Conditions::default() }
+        };
+        let Deployment { stores, sidecars, raft, side, .. } = self.deployment;
+        match fault {
+            KillStore => stores[node] = None,
+            KillSidecar => sidecars[node].process = None,
+            PauseStore => stores[node].iter().for_each(|store| store.signal(Signal::STOP)),
+            PauseSidecar => {
+                sidecars[node].process.iter().for_each(|sidecar| sidecar.signal(Signal::STOP))
+            }
+            PartitionRaft | PartitionRaftOneWay => raft.set(partition),
+            PartitionSideTransport | PartitionSideTransportOneWay => side.set(partition),
+        }
+        *self.injected.entry(format!("{fault:?}")).or_default() += 1;
+    }
+
+    fn heal(&mut self, faults: &[(Fault, usize)]) {
+        self.deployment.raft.heal();
+        self.deployment.side.heal();
+        for &(_, node) in faults {
+            match &self.deployment.stores[node] {
+                Some(store) => store.signal(Signal::CONT),
+                None => self.deployment.start_store(node),
+            }
+            match &self.deployment.sidecars[node].process {
+                Some(sidecar) => sidecar.signal(Signal::CONT),
+                None => self.deployment.sidecars[node].start(),
+            }
+        }
+    }
+
+    fn change_ranges(&mut self, length: Duration) {
+        let start = Instant::now();
+        while start.elapsed() < length {
+            let (name, change) = match self.rng.random_range(0..3) {
+                0 => ("Split", Change::Split),
+                1 => ("Merge", Change::Merge),
+                _ => ("Transfer", Change::Transfer(self.prober.any_node())),
+            };
+            let (node, key) = (self.prober.any_node(), any_key(&mut self.rng));
+            if let Ok((_, Response::Changed)) =
+                self.prober.client.follow(node, &Request::Change { key, change })
+            {
+                *self.injected.entry(name.into()).or_default() += 1;
+            }
+            thread::sleep(Duration::from_millis(self.rng.random_range(0..400)));
+        }
+    }
+
+    /// It only gives the reads their chance. Whether they came is for the checker to say.
+    fn await_follower_reads(&mut self) {
+        let (healed, when) = (Timestamp::wall(), Instant::now());
+        let everything =
+            Request::Scan { start: "".into(), end: "~".into(), max_staleness: PATIENCE };
+        for node in self.deployment.nodes().map(NodeId) {
+            while self.prober.record(node, everything.clone(), Instant::now()) < Some(healed) {
+                self.deployment.assert_alive();
+                if when.elapsed() > PATIENCE {
+                    eprintln!("node {node} is stale: {:#?}", self.deployment.status(node));
+                    break;
+                }
+                thread::sleep(Duration::from_millis(20));
+            }
+        }
+        let healing = Healing { timestamp: healed.0, quiet: when..Instant::now() };
+        self.prober.history.lock().healings.push(healing);
+    }
+}

@@ -1,0 +1,89 @@
+//! Starts a node, and gives each connection a thread.
+
+use std::{
+    io::BufReader,
+    net::{SocketAddr, TcpListener, TcpStream},
+    path::PathBuf,
+    sync::{Arc, mpsc::sync_channel},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use closedts_node::{Clock, Node, NodeId, Timestamp};
+use redb::Database;
+
+use crate::{
+    engine::Engine,
+    protocol::{receive, send},
+    requests::Store,
+};
+
+const QUEUED_EVENTS: usize = 4096;
+
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    /// This node's position in --nodes, from 1
+    #[arg(long)]
+    pub id: u64,
+    /// The database file
+    #[arg(long)]
+    pub data: PathBuf,
+    /// The sidecar's socket
+    #[arg(long)]
+    pub sidecar: PathBuf,
+    /// How far apart the clocks of nodes and clients may be
+    #[arg(long, default_value = "500ms", value_parser = humantime::parse_duration)]
+    pub max_clock_offset: Duration,
+    /// How long a renewal of the shared lease lasts
+    #[arg(long, default_value = "4s", value_parser = humantime::parse_duration)]
+    pub lease: Duration,
+    /// Put no closed timestamps on commands, so that the side transport does it all
+    #[arg(long)]
+    pub side_transport_only: bool,
+    /// Set this node's clock off by this many milliseconds
+    #[arg(long, default_value = "0", allow_hyphen_values = true)]
+    pub clock_offset_ms: i64,
+    /// Leave out a step, to show that the fault run's checker notices
+    #[arg(long)]
+    pub skip: Option<Step>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Step {
+    FollowerCheck,
+    UncertaintyRetry,
+}
+
+/// Runs until the disk fails.
+pub fn serve(nodes: &[SocketAddr], options: Options) -> Result<()> {
+    let offset = options.clock_offset_ms * 1_000_000;
+    let clock = Clock::new(move || Timestamp::wall().offset(offset), options.max_clock_offset);
+    let (node, driver) = Node::new(NodeId(options.id), clock);
+    let _link = driver.connect(&options.sidecar)?;
+
+    let own =
+        nodes.get((options.id as usize).wrapping_sub(1)).context("--id is not among --nodes")?;
+    let listener = TcpListener::bind(own).with_context(|| format!("cannot bind {own}"))?;
+    let database = Arc::new(Database::create(&options.data)?);
+    let engine = Engine::open(node.clone(), database.clone(), nodes, options.lease)?;
+    let (events, queue) = sync_channel(QUEUED_EVENTS);
+    let store = Arc::new(Store { node, database, events, options });
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let store = store.clone();
+            thread::spawn(move || converse(&store, stream));
+        }
+    });
+    engine.run(queue)
+}
+
+fn converse(store: &Store, stream: TcpStream) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let mut stream = BufReader::new(stream);
+    loop {
+        if let Some(response) = store.handle(receive(&mut stream)?)? {
+            send(stream.get_mut(), &response)?;
+        }
+    }
+}
