@@ -161,6 +161,8 @@ impl Cluster {
         let homes: Vec<_> = (first..first + self.copies).map(|n| n % self.nodes.len()).collect();
         let settings =
             Settings::policy(policy).followers(homes.iter().map(|&n| self.nodes[n].id()));
+        // A lone store stands for a whole cluster, so its sidecar's peers all hear of its ranges.
+        let settings = if self.nodes.len() == 1 { Settings::policy(policy) } else { settings };
         for &node in &homes {
             let state = RangeState::new(id);
             let range = self.nodes[node].open(&state, &settings)?;

@@ -29,6 +29,8 @@ enum Command {
     },
     /// Watch three sidecars and three synthetic stores serve checked follower reads
     Demo(load::DemoArgs),
+    /// Offer synthetic load to real sidecars, and check every served read
+    Load(load::LoadArgs),
 }
 
 impl Cli {
@@ -40,7 +42,8 @@ impl Cli {
                     println!("{outcome}");
                 }
             }
-            Command::Demo(args) => return load::demo(args),
+            Command::Demo(args) => return load::run(args.into()),
+            Command::Load(args) => return load::run(args),
         }
         Ok(ExitCode::SUCCESS)
     }

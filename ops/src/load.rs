@@ -1,33 +1,31 @@
-//! `closedts demo`: synthetic stores beside real sidecars.
+//! `closedts load` and its preset, `closedts demo`: synthetic stores beside real sidecars.
 
+mod args;
 mod cost;
 mod display;
+mod report;
 mod sidecars;
 
-use std::{ops::ControlFlow, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    fs::File, io::Write, ops::ControlFlow, path::PathBuf, process::ExitCode, time::Duration,
+};
 
-use anyhow::{Result, bail};
-use closedts_bench::{Ids, Leases, Run, Sample, Skew, Summary, Workload};
+use anyhow::{Context, Result, bail, ensure};
+use closedts_bench::{Run, Sample, Summary, Workload};
 use closedts_wire::NodeId;
 use serde::Serialize;
 use tokio::{sync::mpsc, task::spawn_blocking};
 
+pub use self::args::{DemoArgs, LoadArgs};
 use self::{
     cost::{Cost, Meter},
     display::Progress,
     sidecars::Sidecars,
 };
-use crate::{config::parse_duration, daemon::stop_request};
+use crate::{client::Client, config::Config, daemon::stop_request};
 
-#[derive(clap::Args)]
-pub struct DemoArgs {
-    /// How long to offer load
-    #[arg(long, default_value = "10s", value_parser = parse_seconds)]
-    duration: Duration,
-    /// Make the stores ignore their write floors, to see the checker catch stale reads
-    #[arg(long)]
-    break_promises: bool,
-}
+/// Only a cluster whose name starts with this may be given made-up promises.
+const DISPOSABLE: &str = "load-";
 
 /// All that a run measured.
 #[derive(Serialize)]
@@ -49,27 +47,61 @@ struct Moment {
     cost: Cost,
 }
 
-pub fn demo(args: DemoArgs) -> Result<ExitCode> {
-    let workload = Workload {
-        ranges: 100_000,
-        ids: Ids::Sparse,
-        replicas: 3,
-        policies: vec![("regional".into(), 9.0), ("global".into(), 1.0)],
-        write_rate: 1000.0,
-        skew: Skew::Uniform,
-        read_rate: 20_000.0,
-        leases: Leases::Shared,
-        lease_moves: 0.0,
-        follower_delay: Duration::from_millis(20),
-        break_promises: args.break_promises,
-        seed: 1,
+pub fn run(args: LoadArgs) -> Result<ExitCode> {
+    // Opened first, so that a bad path does not cost a whole run. It is emptied only at the end.
+    let open = |path: &PathBuf| {
+        File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .with_context(|| format!("cannot write {}", path.display()))
     };
+    let report_file = args.report.as_ref().map(open).transpose()?;
     let outcome = until_interrupted(async {
-        let sidecars = Sidecars::start(3, "").await?;
-        measure(sidecars.sockets(), workload, args.duration).await
+        let started = if args.config.is_empty() {
+            Some(Sidecars::start(args.nodes, &args.sidecar_settings()).await?)
+        } else {
+            None
+        };
+        let sockets = match &started {
+            Some(sidecars) => sidecars.sockets(),
+            None => disposable_sidecars(&args.config).await?,
+        };
+        let policies = Client::new(&sockets[0].1)?.status().await?.policies;
+        measure(sockets, args.workload(&policies), args.duration).await
     })?;
-    println!("{}", display::summary(&outcome));
+    let summary =
+        if args.json { serde_json::to_string(&outcome)? } else { display::summary(&outcome) };
+    writeln!(std::io::stdout(), "{summary}")?;
+    if let Some(mut file) = report_file {
+        let page = report::page(&outcome)?;
+        file.set_len(0)
+            .and_then(|()| file.write_all(page.as_bytes()))
+            .context("cannot write the report")?;
+    }
     Ok(verdict(&outcome.summary))
+}
+
+/// A file may have changed since its sidecar started, so the sidecar itself is asked too.
+async fn disposable_sidecars(configs: &[PathBuf]) -> Result<Vec<(NodeId, PathBuf)>> {
+    let allow = |cluster: &str| {
+        ensure!(
+            cluster.starts_with(DISPOSABLE),
+            "refusing to load cluster {cluster:?}: the promises are made up and cannot be revoked, so the cluster's name must start with {DISPOSABLE:?}"
+        );
+        Ok(())
+    };
+    let mut sockets = Vec::new();
+    for path in configs {
+        let config = Config::load(path)?;
+        allow(&config.cluster)?;
+        let status = Client::new(&config.api_socket)?.status().await?;
+        allow(&status.cluster)?;
+        let node = NodeId(status.node_id);
+        ensure!(sockets.iter().all(|&(other, _)| other != node), "node {node} is given twice");
+        sockets.push((node, config.api_socket));
+    }
+    Ok(sockets)
 }
 
 /// On Ctrl-C the run is dropped, which stops its sidecars and deletes their files.
@@ -119,10 +151,4 @@ fn verdict(summary: &Summary) -> ExitCode {
         None => return ExitCode::SUCCESS,
     }
     ExitCode::FAILURE
-}
-
-/// A bare number on the command line is seconds.
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    bare.map_or_else(|| parse_duration(text), Ok)
 }

@@ -6,6 +6,7 @@ mod cli;
 mod client;
 mod config;
 mod daemon;
+mod html;
 mod init;
 mod load;
 

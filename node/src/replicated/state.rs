@@ -113,9 +113,15 @@ pub struct RightSideBehind(pub RangeId);
 impl RangeState {
     /// A range that no split made: it has no lease and no commands.
     pub fn new(id: RangeId) -> Self {
+        Self::at(id, Lai(0))
+    }
+
+    /// Like [`new`](Self::new), for a store that has counted the range's commands until now.
+    /// Every replica must switch over at the same command.
+    pub fn at(id: RangeId, lai: Lai) -> Self {
         Self {
             shape: Shape { id, generation: 0, edge: id.0 },
-            lai: Lai(0),
+            lai,
             closed: Timestamp::NONE,
             floor: Timestamp::NONE,
             lease: None,

@@ -16,7 +16,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn start(nodes: usize, ranges: usize, duration: Duration) -> Self {
-        eprintln!("{nodes} sidecars are up; opening {} ranges", HumanCount(ranges as u64));
+        eprintln!("opening {} ranges on {nodes} nodes", HumanCount(ranges as u64));
         let style =
             ProgressStyle::with_template("{bar:12} {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::new(duration.as_millis() as u64).with_style(style);

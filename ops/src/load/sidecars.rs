@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use closedts_wire::NodeId;
 use tempfile::TempDir;
 
+use super::DISPOSABLE;
 use crate::{
     client::Client,
     config::ENVIRONMENT,
@@ -47,7 +48,7 @@ impl Sidecars {
 
     async fn try_start(count: usize, settings: &str) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("closedts-").tempdir()?;
-        let settings = format!("cluster = \"load-{}\"\n{settings}", process::id());
+        let settings = format!("cluster = \"{DISPOSABLE}{}\"\n{settings}", process::id());
         let configs = write_cluster(folder.path(), &free_addresses(count)?, &settings)?;
         let mut sidecars = Self { children: Vec::new(), _folder: folder };
         for config in configs {

@@ -1,0 +1,41 @@
+use closedts_bench::{Ids, range_ids};
+use closedts_wire::{Lai, RangeId};
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
+
+/// The policy that leads. All others lag.
+pub const LEAD: usize = 0;
+
+pub struct Workload {
+    /// In the order that they are opened, which is not id order.
+    pub ranges: Vec<Spec>,
+    pub policies: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Spec {
+    pub id: RangeId,
+    pub lai: Lai,
+    pub policy: usize,
+}
+
+impl Workload {
+    /// LAIs are log-uniform in 10..1,000,000, and a tenth of the ranges lead.
+    pub fn new(ranges: usize, ids: Ids, policies: usize) -> Self {
+        let mut rng = rng();
+        let spec = |id| Spec {
+            id: RangeId(id),
+            lai: Lai(10f64.powf(rng.random_range(1.0..6.0)) as u64),
+            policy: if rng.random_ratio(1, 10) { LEAD } else { rng.random_range(1..policies) },
+        };
+        let ids = range_ids(ids, ranges, &mut SmallRng::seed_from_u64(2));
+        Self { ranges: ids.into_iter().map(spec).collect(), policies }
+    }
+}
+
+pub fn rng() -> SmallRng {
+    SmallRng::seed_from_u64(1)
+}
+
+pub fn policy_name(policy: usize) -> String {
+    format!("policy-{policy}")
+}

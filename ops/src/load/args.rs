@@ -1,0 +1,148 @@
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Parser, builder::RangedU64ValueParser};
+use closedts_bench::{Ids, Leases, Skew, Workload};
+use closedts_wire::limits;
+
+use crate::{admin, config::parse_duration};
+
+const MAX_NODES: u64 = 256;
+const MAX_RATE: f64 = 1e8;
+
+#[derive(Parser)]
+#[command(after_help = "Examples:
+  closedts load --ranges 1000000 --interval 10ms --report run.html
+  closedts load --leases per-range --lease-moves 100 --skew zipf --json
+  closedts load --config node-1.toml")]
+pub struct LoadArgs {
+    /// Sidecars to start on loopback
+    #[arg(long, default_value = "3", value_parser = count(MAX_NODES))]
+    pub(super) nodes: usize,
+    /// Load this running sidecar instead, or several. The cluster's name must start with "load-"
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "interval", "policies"])]
+    pub(super) config: Vec<PathBuf>,
+    /// Ranges in all
+    #[arg(long, default_value = "100000", value_parser = count(limits::RANGES_PER_SENDER as u64))]
+    ranges: usize,
+    /// How range ids are spread
+    #[arg(long, default_value = "sparse")]
+    ids: Ids,
+    /// Replicas of each range, at most one a node
+    #[arg(long, default_value = "3", value_parser = count(MAX_NODES))]
+    replicas: usize,
+    /// The time between ticks
+    #[arg(long, default_value = "50ms", value_parser = parse_duration)]
+    interval: Duration,
+    /// How many policies: with two or more, one leads and the rest lag
+    #[arg(long, default_value = "2", value_parser = count(limits::POLICIES as u64))]
+    policies: usize,
+    /// The share of ranges under lead policies, from 0 to 1
+    #[arg(long, default_value = "0.1", value_parser = |text: &str| number(text, 1.0))]
+    lead_share: f64,
+    /// Writes a second
+    #[arg(long, default_value = "1000", value_parser = rate)]
+    write_rate: f64,
+    /// Follower reads a second
+    #[arg(long, default_value = "20000", value_parser = rate)]
+    read_rate: f64,
+    /// Which ranges get the writes and reads
+    #[arg(long, default_value = "uniform")]
+    skew: Skew,
+    /// The kind of lease
+    #[arg(long, default_value = "shared")]
+    leases: Leases,
+    /// Lease transfers a second
+    #[arg(long, default_value = "0", value_parser = rate)]
+    lease_moves: f64,
+    /// How long after the leaseholder a follower applies a command
+    #[arg(long, default_value = "20ms", value_parser = parse_duration)]
+    follower_delay: Duration,
+    /// How long to offer load
+    #[arg(long, default_value = "10s", value_parser = seconds)]
+    pub(super) duration: Duration,
+    /// Seeds the ids, the policies and the requests
+    #[arg(long, default_value = "1")]
+    seed: u64,
+    /// Make the stores ignore their write floors, to see the checker catch stale reads
+    #[arg(long)]
+    break_promises: bool,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Write a self-contained HTML page with plots
+    #[arg(long, value_name = "FILE")]
+    pub(super) report: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct DemoArgs {
+    /// How long to offer load
+    #[arg(long, default_value = "10s", value_parser = seconds)]
+    duration: Duration,
+    /// Make the stores ignore their write floors, to see the checker catch stale reads
+    #[arg(long)]
+    break_promises: bool,
+}
+
+/// The demo is the load generator's defaults.
+impl From<DemoArgs> for LoadArgs {
+    fn from(DemoArgs { duration, break_promises }: DemoArgs) -> Self {
+        Self { duration, break_promises, ..Self::parse_from(["load"]) }
+    }
+}
+
+impl LoadArgs {
+    /// TOML for the sidecars that the run starts.
+    pub(super) fn sidecar_settings(&self) -> String {
+        let policy = |number| match number {
+            1 => "[policies.regional]\nlag = \"3s\"\n".into(),
+            2 => "[policies.global]\nlead = \"auto\"\n".into(),
+            _ => format!("[policies.regional-{number}]\nlag = \"{}ms\"\n", 3000 + 10 * number),
+        };
+        let policies: String = (1..=self.policies).map(policy).collect();
+        format!("interval = \"{}\"\n{policies}", humantime::format_duration(self.interval))
+    }
+
+    /// Spreads the ranges over the policies that the sidecars have.
+    pub(super) fn workload(&self, policies: &[admin::Policy]) -> Workload {
+        let leads = policies.iter().filter(|policy| policy.offset_seconds > 0.0).count();
+        let weight = |policy: &admin::Policy| match policy.offset_seconds > 0.0 {
+            _ if leads == 0 || leads == policies.len() => 1.0,
+            true => self.lead_share / leads as f64,
+            false => (1.0 - self.lead_share) / (policies.len() - leads) as f64,
+        };
+        Workload {
+            ranges: self.ranges,
+            ids: self.ids,
+            replicas: self.replicas,
+            policies: policies.iter().map(|policy| (policy.name.clone(), weight(policy))).collect(),
+            write_rate: self.write_rate,
+            skew: self.skew,
+            read_rate: self.read_rate,
+            leases: self.leases,
+            lease_moves: self.lease_moves,
+            follower_delay: self.follower_delay,
+            break_promises: self.break_promises,
+            seed: self.seed,
+        }
+    }
+}
+
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    (1..=most).into()
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    number(text, MAX_RATE)
+}
+
+fn number(text: &str, most: f64) -> Result<f64, String> {
+    let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
+    number.ok_or_else(|| format!("expected a number from 0 to {most}"))
+}
+
+/// A bare number is seconds.
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    bare.map_or_else(|| parse_duration(text), Ok)
+}
