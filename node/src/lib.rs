@@ -24,6 +24,7 @@ mod live;
 mod loom_tests;
 mod node;
 mod range;
+mod refusals;
 mod replicated;
 mod settings;
 mod shared_leases;

@@ -16,6 +16,7 @@ use crate::{
     WatchEnded,
     agenda::Agenda,
     live::Live,
+    refusals::Refusals,
     replicated::Term,
     settings::{Placements, Policy},
     shared_leases::SharedLeases,
@@ -39,6 +40,7 @@ pub(crate) struct Shared {
     pub(crate) agenda: Mutex<Agenda>,
     pub(crate) placements: parking_lot::Mutex<Placements>,
     pub(crate) leases: SharedLeases,
+    pub(crate) refusals: Refusals,
     /// The latest expiration of any lease that this incarnation has held.
     latest_expiration: AtomicU64,
     /// Its `withheld` is filled in on demand.
@@ -76,6 +78,7 @@ impl Node {
             agenda: Mutex::default(),
             placements: Default::default(),
             leases: SharedLeases::default(),
+            refusals: Refusals::default(),
             latest_expiration: AtomicU64::new(0),
             status: Default::default(),
             withheld: Default::default(),
@@ -166,14 +169,17 @@ impl Node {
     /// [`Range::check`], by range id.
     #[inline]
     pub fn check(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
-        self.0.table.check_range(range, read)
+        self.0.table.check_range(range, read).inspect_err(|refusal| self.0.refusals.count(refusal))
     }
 
     /// For a bounded-staleness read: the newest timestamp that this node's replicas of all the
     /// ranges can serve, if it is not older than `oldest`. Take the storage snapshot next, and check
     /// in it that the ranges still hold the keys.
     pub fn negotiate(&self, ranges: &[RangeId], oldest: Timestamp) -> Result<Timestamp, TooStale> {
-        self.0.table.negotiate(ranges, oldest)
+        self.0
+            .table
+            .negotiate(ranges, oldest)
+            .inspect_err(|stale| self.0.refusals.count(&stale.refusal))
     }
 
     /// For change feeds and backups: the lowest closed timestamp over the ranges, each time that it

@@ -5,8 +5,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow};
-use closedts_wire::limits;
+use anyhow::{Context, Result, anyhow};
+use closedts_wire::{
+    api::{self, receiver_client::ReceiverClient},
+    limits,
+};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::admin::{self, admin_client::AdminClient};
@@ -28,6 +31,17 @@ impl Client {
 
     pub async fn status(&self) -> Result<admin::Status> {
         self.answer(self.admin().get_status(admin::StatusRequest {})).await
+    }
+
+    pub async fn explain(&self, range_id: u64) -> Result<admin::Explanation> {
+        self.answer(self.admin().explain(admin::ExplainRequest { range_id })).await
+    }
+
+    pub async fn check(&self, read: api::Read) -> Result<api::Verdict> {
+        let request = api::CheckRequest { reads: vec![read], wait: None };
+        let response =
+            self.answer(ReceiverClient::new(self.channel.clone()).check(request)).await?;
+        response.verdicts.first().copied().context("the sidecar gave no verdict")
     }
 
     fn admin(&self) -> AdminClient<Channel> {

@@ -41,6 +41,8 @@ pub struct Config {
     pub ca: PathBuf,
     pub cert: PathBuf,
     pub key: PathBuf,
+    /// What the peers expect this node's certificate to carry, if they share this file.
+    pub name: String,
     pub peers: BTreeMap<NodeId, Peer>,
     pub policies: BTreeMap<String, Policy>,
 }
@@ -90,6 +92,41 @@ impl Config {
         })
     }
 
+    /// Why peers will probably refuse this node. It is no error, because they may have other
+    /// authorities or another name for it, and a sidecar without peers still serves its store.
+    pub fn doubt(&self, credentials: &Credentials) -> Option<ConfigError> {
+        let error = credentials.check_own(&self.name).err().filter(|_| !self.peers.is_empty())?;
+        Some(self.error(
+            "tls.cert",
+            format!(
+                "peers that trust {} and expect the name {:?} will refuse it: {error}",
+                self.ca.display(),
+                self.name
+            ),
+        ))
+    }
+
+    /// Whether a running sidecar can go from this config to `new`.
+    pub fn check_live_change(&self, new: &Self) -> Result<(), ConfigError> {
+        let fixed = [
+            ("node_id", self.node == new.node),
+            ("cluster", self.cluster == new.cluster),
+            ("listen", self.listen == new.listen),
+            ("api_socket", self.api_socket == new.api_socket),
+            ("http", self.http == new.http),
+        ];
+        if let Some((key, _)) = fixed.iter().find(|(_, same)| !same) {
+            return Err(new.error(key, "changing it takes a restart"));
+        }
+        match self.policies.keys().find(|name| !new.policies.contains_key(*name)) {
+            Some(name) => Err(new.error(
+                &format!("policies.{name}"),
+                "ranges may use it, so removing it takes a restart",
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn policies(&self) -> Policies {
         Policies::new(self.policies.clone(), self.interval, self.max_clock_offset)
     }
@@ -112,6 +149,7 @@ impl Config {
         let tls = file
             .tls
             .ok_or_else(|| fault("tls", "is missing; add a [tls] table with ca, cert and key"))?;
+        let mut peers = peers(file.peers)?;
         let config = Self {
             path: path.to_owned(),
             node,
@@ -126,7 +164,8 @@ impl Config {
             ca: locate(&tls.ca),
             cert: locate(&tls.cert),
             key: locate(&tls.key),
-            peers: peers(file.peers, node)?,
+            name: peers.remove(&node).map_or_else(|| default_name(node), |own| own.name),
+            peers,
             policies: policies(file.policies)?,
         };
         config.check_limits()?;
@@ -182,7 +221,7 @@ fn check_name(key: &str, name: &str) -> Result<(), Fault> {
     )
 }
 
-fn peers(tables: Vec<file::PeerTable>, own: NodeId) -> Result<BTreeMap<NodeId, Peer>, Fault> {
+fn peers(tables: Vec<file::PeerTable>) -> Result<BTreeMap<NodeId, Peer>, Fault> {
     require(tables.len() <= limits::PEERS, "peers", format!("list at most {}", limits::PEERS))?;
     let (mut peers, mut names) = (BTreeMap::new(), BTreeSet::new());
     for (index, table) in tables.into_iter().enumerate() {
@@ -201,7 +240,6 @@ fn peers(tables: Vec<file::PeerTable>, own: NodeId) -> Result<BTreeMap<NodeId, P
             "another peer has this name; a certificate must identify one node",
         )?;
     }
-    peers.remove(&own);
     Ok(peers)
 }
 

@@ -1,13 +1,16 @@
 //! `closedts run`: the sender and the receiver in one process.
 
 mod api;
+mod explain;
 mod http;
 mod metrics;
+mod page;
+mod reload;
 mod socket;
 mod status;
 
 use std::{
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, Write},
     path::PathBuf,
     sync::Arc,
     time::Duration,
@@ -17,6 +20,7 @@ use anyhow::{Context, Result, bail};
 use closedts_receiver::Receiver;
 use closedts_sender::{Consumer, Sender};
 use closedts_wire::quic::{Endpoint, Membership};
+use sd_notify::NotifyState;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -24,10 +28,10 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tracing::info;
+use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
-use self::{metrics::Metrics, socket::ApiSocket};
+use self::{metrics::Metrics, reload::Files, socket::ApiSocket};
 use crate::config::Config;
 
 /// The sidecar shares its machine with a store, and has little to do in parallel.
@@ -35,13 +39,29 @@ const MAX_THREADS: usize = 4;
 const FAREWELL: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  closedts run --config node-1.toml
+  closedts run --config node-1.toml --check
+  CLOSEDTS_NODE_ID=2 RUST_LOG=debug closedts run --config fleet.toml --log-format json")]
 pub struct Args {
     /// The config file
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
+    /// Only validate the config and its certificates
+    #[arg(long)]
+    check: bool,
+    /// How to write the log, which goes to standard error
+    #[arg(long, default_value = "text")]
+    log_format: LogFormat,
     /// Stop when standard input closes, so that no sidecar outlives the process that started it
     #[arg(long, hide = true)]
     supervised: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 /// The running parts, for whatever reports on them or changes them.
@@ -55,20 +75,31 @@ struct Sidecar {
 
 pub fn run(args: &Args) -> Result<()> {
     let config = Config::load(&args.config)?;
-    let membership = config.membership()?;
-    start_logging();
+    let (files, membership) = (Files::of(&config), config.membership()?);
+    start_logging(args.log_format);
+    config
+        .doubt(&membership.credentials)
+        .inspect(|doubt| warn!(problem = doubt.to_string(), "doubtful certificate"));
+    if args.check {
+        return Ok(writeln!(io::stdout(), "{} is valid", args.config.display())?);
+    }
     let threads =
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let result = runtime.block_on(serve(config, membership, args.supervised));
+    let result = runtime.block_on(serve(config, files, membership, args.supervised));
     // Nothing is kept on disk, so no task is worth waiting for.
     runtime.shutdown_background();
     result
 }
 
-async fn serve(config: Config, membership: Membership, supervised: bool) -> Result<()> {
-    let stop = stop_request(supervised)?;
+async fn serve(
+    config: Config,
+    files: Files,
+    membership: Membership,
+    supervised: bool,
+) -> Result<()> {
+    let (stop, hangups) = (stop_request(supervised)?, signal(SignalKind::hangup())?);
     let (_socket, api) =
         ApiSocket::bind(&config.api_socket).map_err(|e| config.error("api_socket", e))?;
     let cannot_bind =
@@ -98,6 +129,8 @@ async fn serve(config: Config, membership: Membership, supervised: bool) -> Resu
     });
     tasks.spawn(api::serve(sidecar.clone(), api));
     tasks.spawn(http::serve(sidecar.clone(), http));
+    tasks.spawn(reload::watch(sidecar.clone(), files, hangups));
+    _ = sd_notify::notify(&[NotifyState::Ready]);
 
     tokio::select! {
         () = stop => info!("stopping"),
@@ -106,6 +139,7 @@ async fn serve(config: Config, membership: Membership, supervised: bool) -> Resu
             bail!("a part of the sidecar stopped");
         }
     }
+    _ = sd_notify::notify(&[NotifyState::Stopping]);
     tasks.abort_all();
     _ = timeout(FAREWELL, sidecar.endpoint.close()).await;
     Ok(())
@@ -128,8 +162,12 @@ pub fn stop_request(supervised: bool) -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-fn start_logging() {
+fn start_logging(format: LogFormat) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,quinn=error".into());
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    logger.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+    let logger = logger.log_internal_errors(false);
+    match format {
+        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().init(),
+    }
 }

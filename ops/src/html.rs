@@ -2,6 +2,8 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::view::Fact;
+
 const STYLE: &str = "
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem } h2 { font-size: 1.1rem; margin: 1.8rem 0 .4rem }
@@ -29,6 +31,6 @@ pub fn page(title: &str, body: Markup) -> String {
     page.into_string()
 }
 
-pub fn facts(facts: &[(&str, String)]) -> Markup {
+pub fn facts(facts: &[Fact]) -> Markup {
     html! { table { @for (name, value) in facts { tr { th scope="row" { (name) } td { (value) } } } } }
 }

@@ -22,7 +22,7 @@ use self::{
     display::Progress,
     sidecars::Sidecars,
 };
-use crate::{client::Client, config::Config, daemon::stop_request};
+use crate::{client::Client, config::Config, daemon::stop_request, view::facts_text};
 
 /// Only a cluster whose name starts with this may be given made-up promises.
 const DISPOSABLE: &str = "load-";
@@ -70,8 +70,11 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
         let policies = Client::new(&sockets[0].1)?.status().await?.policies;
         measure(sockets, args.workload(&policies), args.duration).await
     })?;
-    let summary =
-        if args.json { serde_json::to_string(&outcome)? } else { display::summary(&outcome) };
+    let summary = if args.json {
+        serde_json::to_string(&outcome)?
+    } else {
+        facts_text(&display::facts(&outcome))
+    };
     writeln!(std::io::stdout(), "{summary}")?;
     if let Some(mut file) = report_file {
         let page = report::page(&outcome)?;

@@ -8,7 +8,9 @@ mod config;
 mod daemon;
 mod html;
 mod init;
+mod inspect;
 mod load;
+mod view;
 
 use std::process::ExitCode;
 

@@ -1,6 +1,7 @@
 //! The tokio layer around the table.
 
 mod check;
+mod counters;
 mod follow;
 mod grpc;
 mod peers;
@@ -42,7 +43,7 @@ struct Shared {
     /// The turn of the `Report` call that the table's replicas came from.
     reporter: AtomicU64,
     waiters: Semaphore,
-    verdicts: check::VerdictCounters,
+    verdicts: counters::VerdictCounters,
 }
 
 /// What a receiver is doing. Reading it visits no range.
@@ -75,7 +76,7 @@ impl Default for Receiver {
             reports: Turns::default(),
             reporter: AtomicU64::new(u64::MAX),
             waiters: Semaphore::new(limits::WAITERS),
-            verdicts: check::VerdictCounters::new(),
+            verdicts: counters::VerdictCounters::new(),
         }))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    future::pending,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -76,7 +75,8 @@ impl Dialler {
             }
             let deltas = sender.subscribe(Consumer::Peer(self.node));
             let no_deltas = |_| Err(LinkError::OutOfPlace);
-            self.failed(&link.run(deltas, no_deltas, pending(), &self.health).await);
+            let disallowed = self.endpoint.disallowed(self.node, &link);
+            self.failed(&link.run(deltas, no_deltas, disallowed, &self.health).await);
         }
     }
 

@@ -59,8 +59,8 @@ impl Sender {
         sender
     }
 
-    /// Changes the interval and the policies from the next tick on. A policy that is left out is
-    /// no longer ticked, and keeps its group.
+    /// Changes the interval and the policies from the next tick on. Policies can be added, but
+    /// none may be left out.
     pub fn reconfigure(&self, policies: Policies) {
         self.change(|publisher| policies.names().for_each(|name| publisher.add_policy(name)));
         self.0.policies.send_replace(policies);

@@ -122,6 +122,7 @@ impl Report {
         self.request(api::ReplicaReport {
             removed: vec![],
             replicas: replicas.into_iter().map(replica).collect(),
+            refusals: None,
         });
         self.reply();
     }

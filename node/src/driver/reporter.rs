@@ -11,11 +11,12 @@ pub(crate) struct Reporter {
     node: Arc<Shared>,
     removed: Vec<RangeId>,
     changed: Vec<Replica>,
+    refusals: Option<api::Refusals>,
 }
 
 impl Reporter {
     pub(super) fn new(node: Arc<Shared>) -> Self {
-        Self { node, removed: Vec::new(), changed: Vec::new() }
+        Self { node, removed: Vec::new(), changed: Vec::new(), refusals: None }
     }
 
     pub(super) fn start(&mut self, replicas: Vec<Replica>) {
@@ -24,6 +25,7 @@ impl Reporter {
 
     /// Takes on what has changed, unless the last tick's reports are still being sent.
     pub(crate) fn handle_tick(&mut self) {
+        self.refusals = self.refusals.or_else(|| self.node.refusals.take());
         if self.removed.is_empty() && self.changed.is_empty() {
             let mut agenda = self.node.agenda.lock();
             (self.removed, self.changed) =
@@ -35,9 +37,15 @@ impl Reporter {
         let removed = self.removed.split_off(self.removed.len().saturating_sub(BATCH));
         let room = if self.removed.is_empty() { BATCH } else { 0 };
         let changed = self.changed.split_off(self.changed.len().saturating_sub(room));
-        (!removed.is_empty() || !changed.is_empty()).then(|| api::ReplicaReport {
-            removed: removed.into_iter().map(|range| range.0).collect(),
-            replicas: changed.into_iter().filter_map(|replica| self.describe(replica)).collect(),
+        (!removed.is_empty() || !changed.is_empty() || self.refusals.is_some()).then(|| {
+            api::ReplicaReport {
+                refusals: self.refusals.take(),
+                removed: removed.into_iter().map(|range| range.0).collect(),
+                replicas: changed
+                    .into_iter()
+                    .filter_map(|replica| self.describe(replica))
+                    .collect(),
+            }
         })
     }
 

@@ -56,10 +56,15 @@ enum Progress {
 impl Range {
     /// Says whether a read is served here as follower, here as leaseholder, or elsewhere.
     pub fn route(&self, read: &Read) -> Route {
-        let Err(follower) = self.check(read) else { return Route::Follower };
+        let Err(follower) = self.node.table.check(self.replica, read) else {
+            return Route::Follower;
+        };
         match self.with(|live| self.accept(live, read)) {
             Ok(read) => Route::Leaseholder(read),
-            Err(leaseholder) => Route::Redirect { follower, leaseholder },
+            Err(leaseholder) => {
+                self.node.refusals.count(&follower);
+                Route::Redirect { follower, leaseholder }
+            }
         }
     }
 
@@ -67,7 +72,10 @@ impl Range {
     /// A read that is served takes no lock and allocates nothing.
     #[inline]
     pub fn check(&self, read: &Read) -> Result<Timestamp, Refusal> {
-        self.node.table.check(self.replica, read)
+        self.node
+            .table
+            .check(self.replica, read)
+            .inspect_err(|refusal| self.node.refusals.count(refusal))
     }
 
     /// The newest timestamp that this replica can serve as a follower.

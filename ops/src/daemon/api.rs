@@ -4,6 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use closedts_receiver::Receiver;
 use closedts_sender::Sender;
+use closedts_wire::RangeId;
 use closedts_wire::api::{self, receiver_server::ReceiverServer, sender_server::SenderServer};
 use futures_util::stream;
 use tokio::net::UnixListener;
@@ -54,5 +55,12 @@ impl admin::admin_server::Admin for Sidecar {
         _: Request<admin::StatusRequest>,
     ) -> tonic::Result<Response<admin::Status>> {
         Ok(Response::new(self.status()))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<admin::ExplainRequest>,
+    ) -> tonic::Result<Response<admin::Explanation>> {
+        Ok(Response::new(self.explain_range(RangeId(request.get_ref().range_id), &self.status())))
     }
 }

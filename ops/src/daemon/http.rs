@@ -7,11 +7,12 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use super::Sidecar;
+use super::{Sidecar, page};
 
 /// Everything else is bound before this serves, so answering at all means ready.
 pub async fn serve(sidecar: Arc<Sidecar>, listener: TcpListener) {
     let routes = Router::new()
+        .route("/", get(page::status))
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get("ok\n"));

@@ -31,6 +31,10 @@ impl Metrics {
             "Time to turn one Promise into deltas."
         );
         describe_counter!("closedts_verdicts_total", "Reads answered by Check.");
+        describe_counter!(
+            "closedts_store_refusals_total",
+            "Follower reads that the store refused in its own process."
+        );
         describe_counter!("closedts_promises_refused_total", "Promises that broke a rule.");
         describe_counter!(
             "closedts_peers_refused_total",
@@ -40,7 +44,14 @@ impl Metrics {
         _ = metrics::histogram!("closedts_tick_duration_seconds");
         _ = counter!("closedts_promises_refused_total");
         _ = REFUSALS.map(|reason| counter!("closedts_peers_refused_total", "reason" => reason));
-        Ok(Self { events })
+        describe_gauge!("closedts_config_reload_ok", "Whether the config on disk was accepted.");
+        let metrics = Self { events };
+        metrics.record_reload(true);
+        Ok(metrics)
+    }
+
+    pub fn record_reload(&self, accepted: bool) {
+        gauge!("closedts_config_reload_ok").set(f64::from(accepted));
     }
 
     pub fn upkeep(&self) -> impl Future<Output = ()> + use<> {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use closedts_bench::Percentiles;
-use comfy_table::{Table, presets};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Moment, Outcome};
+use crate::view::Fact;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -40,18 +40,8 @@ impl Progress {
     }
 }
 
-pub fn summary(outcome: &Outcome) -> String {
-    let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .add_rows(facts(outcome).map(|(name, value)| [name.into(), value]));
-    table.trim_fmt()
-}
-
 /// The headline figures, by name.
-pub fn facts(
-    Outcome { nodes, workload, summary, cost, .. }: &Outcome,
-) -> [(&'static str, String); 9] {
+pub fn facts(Outcome { nodes, workload, summary, cost, .. }: &Outcome) -> [Fact; 9] {
     let spread = |Percentiles { p50, p99, .. }| format!("p50 {p50:.1} ms, p99 {p99:.1} ms");
     let (p50, p99) = (summary.propagation_p50_ms, summary.propagation_p99_ms);
     [

@@ -7,37 +7,11 @@ use closedts_wire::{
     api::{self, verdict::Outcome},
     limits, runtime,
 };
-use metrics::{Counter, counter};
 use tokio::{sync::SemaphorePermit, time::timeout};
 use tonic::Status;
 
 use super::Receiver;
 use crate::{Read, Refusal};
-
-const OUTCOMES: [(Outcome, &str); 5] = [
-    (Outcome::Serve, "serve"),
-    (Outcome::NotClosed, "not_closed"),
-    (Outcome::Behind, "behind"),
-    (Outcome::NoReplica, "no_replica"),
-    (Outcome::LeaseholderOnly, "leaseholder_only"),
-];
-
-pub(super) struct VerdictCounters([Counter; OUTCOMES.len()]);
-
-impl VerdictCounters {
-    pub(super) fn new() -> Self {
-        Self(OUTCOMES.map(|(_, name)| counter!("closedts_verdicts_total", "outcome" => name)))
-    }
-
-    fn count(&self, verdicts: &[api::Verdict]) {
-        for ((outcome, _), counter) in OUTCOMES.iter().zip(&self.0) {
-            match verdicts.iter().filter(|verdict| verdict.outcome == *outcome as i32).count() {
-                0 => {}
-                count => counter.increment(count as u64),
-            }
-        }
-    }
-}
 
 impl Receiver {
     pub(super) async fn check(

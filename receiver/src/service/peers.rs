@@ -76,20 +76,17 @@ impl Listener {
     }
 
     async fn receive(&self, node: NodeId, link: Link) {
-        let mut membership = self.endpoint.membership();
-        let Some(peer) = membership.borrow().peers.get(&node).cloned() else { return };
         let inbound = self.receiver.0.links.lock().entry(node).or_default().clone();
         let turn = inbound.turns.next();
         let _turn = inbound.turns.begin().await;
         if inbound.health.lock().announce_up() {
             info!(peer = node.0, "receiving");
         }
-        let unlisted =
-            membership.wait_for(|now| now.peers.get(&node).is_none_or(|p| p.name != peer.name));
+        let disallowed = self.endpoint.disallowed(node, &link);
         let stop = async {
             tokio::select! {
                 () = inbound.turns.ended(turn) => LinkError::Dropped("a newer link replaced this one".into()),
-                _ = unlisted => LinkError::UnknownPeer(node),
+                error = disallowed => error,
             }
         };
         let apply = |delta| {

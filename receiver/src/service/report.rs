@@ -62,6 +62,7 @@ impl Receiver {
                 apply(&self.0.table, &report)
             })
             .map_err(|full| Status::resource_exhausted(full.to_string()))?;
+            report.refusals.inspect(|refusals| self.0.verdicts.count_in_store(refusals));
             applied.send_modify(|applied| *applied += 1);
         }
     }

@@ -9,7 +9,7 @@ use std::{
 use socket2::{Domain, Socket, Type};
 use tokio::{sync::watch, time::timeout};
 
-use super::{Credentials, Link, LinkError, tls};
+use super::{Credentials, Link, LinkError};
 use crate::{NodeId, codec::Message, limits};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -67,7 +67,8 @@ impl Endpoint {
         self.membership.subscribe()
     }
 
-    /// Changes the peers and the credentials. Links that are up keep their TLS session.
+    /// Changes the peers and the credentials. Links that are up keep their TLS session, unless
+    /// they are [`disallowed`](Self::disallowed).
     pub fn reconfigure(&self, membership: Membership) {
         self.quic.set_server_config(Some(membership.credentials.server.clone()));
         self.membership.send_replace(membership);
@@ -118,6 +119,21 @@ impl Endpoint {
         .await
     }
 
+    /// Resolves when the membership would no longer admit the node at the link's other end.
+    pub fn disallowed(&self, node: NodeId, link: &Link) -> impl Future<Output = LinkError> + use<> {
+        let (mut membership, connection) = (self.membership(), link.connection.clone());
+        async move {
+            loop {
+                let admitted = membership.borrow_and_update().admit(node, &connection);
+                match admitted {
+                    Err(error) => return error,
+                    Ok(()) if membership.changed().await.is_err() => return LinkError::Ended,
+                    Ok(()) => {}
+                }
+            }
+        }
+    }
+
     /// Waits for a connection. Returns `None` once the endpoint is closed.
     pub async fn accept(&self) -> Option<Incoming> {
         Some(Incoming { endpoint: self.clone(), incoming: self.quic.accept().await? })
@@ -147,11 +163,17 @@ impl Endpoint {
             let theirs = cluster.chars().take(limits::NAME_BYTES).collect();
             return Err(LinkError::OtherCluster { ours: membership.cluster.clone(), theirs });
         }
-        let peer = membership.peers.get(&node).ok_or(LinkError::UnknownPeer(node))?;
-        if !tls::presented(&link.connection, &peer.name) {
-            return Err(LinkError::WrongCertificate(node));
-        }
-        Ok(node)
+        membership.admit(node, &link.connection).map(|()| node)
+    }
+}
+
+impl Membership {
+    fn admit(&self, node: NodeId, connection: &quinn::Connection) -> Result<(), LinkError> {
+        let peer = self.peers.get(&node).ok_or(LinkError::UnknownPeer(node))?;
+        self.credentials
+            .admit(connection, &peer.name)
+            .then_some(())
+            .ok_or(LinkError::WrongCertificate(node))
     }
 }
 

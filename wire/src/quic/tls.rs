@@ -13,11 +13,12 @@ use ring::hmac;
 use rustls::{
     RootCertStore,
     client::{Resumption, verify_server_name},
+    crypto::CryptoProvider,
     pki_types::{
-        CertificateDer, PrivateKeyDer, ServerName,
+        CertificateDer, PrivateKeyDer, ServerName, UnixTime,
         pem::{self, PemObject},
     },
-    server::{ParsedCertificate, WebPkiClientVerifier},
+    server::{ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier},
     version::TLS13,
 };
 
@@ -44,6 +45,8 @@ pub struct Credentials {
     pub(super) client: ClientConfig,
     pub(super) server: ServerConfig,
     pub(super) endpoint: EndpointConfig,
+    authorities: Arc<dyn ClientCertVerifier>,
+    chain: Vec<CertificateDer<'static>>,
     expires: Timestamp,
 }
 
@@ -73,10 +76,38 @@ impl Credentials {
         let expires = Timestamp::NONE + Duration::from_secs(seconds);
         let secret = key.read::<PrivateKeyDer>("an unencrypted private key")?.swap_remove(0);
         let endpoint = endpoint_config(&secret);
-        let (client, server) = tls_configs(Arc::new(roots), chain, secret).map_err(|error| {
-            key.fault(format!("is not a usable key for {}: {error}", cert.1.display()))
-        })?;
-        Ok(Self { client, server, endpoint, expires })
+        let authorities =
+            WebPkiClientVerifier::builder_with_provider(Arc::new(roots.clone()), provider())
+                .build()
+                .map_err(|error| ca.fault(error))?;
+        let (client, server) = tls_configs(roots, authorities.clone(), chain.clone(), secret)
+            .map_err(|error| {
+                key.fault(format!("is not a usable key for {}: {error}", cert.1.display()))
+            })?;
+        Ok(Self { client, server, endpoint, authorities, chain, expires })
+    }
+
+    /// Checks the node's own certificate as a peer would that has the same authorities, and knows
+    /// the node by `name`.
+    pub fn check_own(&self, name: &str) -> Result<(), rustls::Error> {
+        self.check(&self.chain, name)
+    }
+
+    /// Checks the certificate that the other end presented. The TLS handshake did not hold a
+    /// client's against any name, and the authorities may have changed since.
+    pub(super) fn admit(&self, connection: &quinn::Connection, name: &str) -> bool {
+        let chain = connection
+            .peer_identity()
+            .and_then(|chain| chain.downcast::<Vec<CertificateDer>>().ok());
+        chain.is_some_and(|chain| self.check(&chain, name).is_ok())
+    }
+
+    fn check(&self, chain: &[CertificateDer], name: &str) -> Result<(), rustls::Error> {
+        let (leaf, intermediates) =
+            chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
+        self.authorities.verify_client_cert(leaf, intermediates, UnixTime::now())?;
+        let name = ServerName::try_from(name).map_err(|_| rustls::Error::UnsupportedNameType)?;
+        verify_server_name(&ParsedCertificate::try_from(leaf)?, &name)
     }
 
     /// When the node's certificate stops being valid.
@@ -103,37 +134,26 @@ impl PemFile<'_> {
     }
 }
 
-/// Whether the certificate that the other end presented carries `name`. The TLS handshake proves
-/// only that a trusted authority signed a client's certificate.
-pub(super) fn presented(connection: &quinn::Connection, name: &str) -> bool {
-    let matches = || {
-        let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
-        let leaf = ParsedCertificate::try_from(chain.first()?).ok()?;
-        verify_server_name(&leaf, &ServerName::try_from(name).ok()?).ok()
-    };
-    matches().is_some()
+#[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds in seconds")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn tls_configs(
-    roots: Arc<RootCertStore>,
+    roots: RootCertStore,
+    verifier: Arc<dyn ClientCertVerifier>,
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<(ClientConfig, ServerConfig), Box<dyn std::error::Error>> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks only post-quantum key exchange, and builds in seconds"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())
+    let mut client = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
-        .with_root_certificates(roots.clone())
+        .with_root_certificates(roots)
         .with_client_auth_cert(chain.clone(), key.clone_key())?;
     client.alpn_protocols = vec![PROTOCOL.to_vec()];
     // A resumed session would skip the check of a certificate that has since expired.
     client.resumption = Resumption::disabled();
 
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build()?;
-    let mut server = rustls::ServerConfig::builder_with_provider(provider)
+    let mut server = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(verifier)
         .with_single_cert(chain, key)?;
