@@ -1,6 +1,8 @@
 use closedts_receiver::Replica;
 use closedts_wire::{RangeId, Timestamp};
 
+use crate::live::Busy;
+
 /// What the store's threads leave for the next tick.
 ///
 /// A tick raises the policy floors and takes the agenda under one lock. So a thread that reads a
@@ -21,6 +23,9 @@ pub(crate) struct Agenda {
     pub(crate) unreported: Vec<Replica>,
     /// Replicas that can no longer serve.
     pub(crate) removed: Vec<RangeId>,
+    /// From ranges that went idle, for ranges that become busy: no tick frees, no write allocates.
+    #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
+    pub(crate) spare: Vec<Box<Busy>>,
 }
 
 pub(crate) struct Due {

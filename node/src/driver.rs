@@ -87,3 +87,8 @@ pub(crate) fn follow(ingest: &mut Ingest, update: Update) -> Result<(), BadDelta
     }
     Ok(())
 }
+
+/// The list's memory goes with its last items.
+fn take_last<T>(list: &mut Vec<T>, most: usize) -> Vec<T> {
+    if list.len() > most { list.split_off(list.len() - most) } else { std::mem::take(list) }
+}

@@ -15,7 +15,7 @@ use crate::{
 
 pub(crate) struct Live {
     /// Whose this is. Replicas take turns in one place.
-    pub(crate) replica: Replica,
+    occupant: u32,
     pub(crate) id: RangeId,
     pub(crate) placement: Arc<Placement>,
     pub(crate) applied: Promise,
@@ -39,6 +39,8 @@ pub(crate) struct Live {
     /// The sidecar has not been told this per-range lease's expiration.
     pub(crate) renewed: bool,
     pub(crate) unreported: bool,
+    /// How many writes are evaluating or proposed. If none is, a tick need not load `busy`.
+    pub(crate) unsettled: u32,
     pub(crate) busy: Option<Box<Busy>>,
 }
 
@@ -111,7 +113,7 @@ impl Live {
     /// A replica with no lease. Follow with `adopt`.
     pub(crate) fn new(replica: Replica, id: RangeId, placement: Arc<Placement>) -> Self {
         Self {
-            replica,
+            occupant: replica.generation(),
             id,
             placement,
             applied: Promise::default(),
@@ -130,8 +132,14 @@ impl Live {
             urgent: false,
             renewed: false,
             unreported: false,
+            unsettled: 0,
             busy: None,
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_of(&self, replica: Replica) -> bool {
+        self.occupant == replica.generation()
     }
 
     #[inline]
@@ -174,7 +182,7 @@ impl Live {
 
     /// No write that is evaluating, or proposed and not yet applied, is below this.
     pub(crate) fn oldest_unapplied(&self) -> Timestamp {
-        self.busy.as_ref().map_or(Timestamp::MAX, |busy| {
+        self.busy.as_ref().filter(|_| self.unsettled > 0).map_or(Timestamp::MAX, |busy| {
             busy.proposed.iter().fold(busy.evaluating.bound(), |oldest, write| oldest.min(write.at))
         })
     }
@@ -210,6 +218,7 @@ impl Live {
         self.floor = self.floor.max(state.write_floor());
         if let Some(busy) = &mut self.busy {
             while busy.proposed.pop_front_if(|write| reshaped || write.lai <= state.lai).is_some() {
+                self.unsettled -= 1;
             }
             busy.wake_readers();
         }
@@ -251,7 +260,9 @@ impl Busy {
         }
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
-        self.evaluating.is_empty() && self.proposed.is_empty()
+    /// Readies one that another range has finished with.
+    pub(crate) fn reuse(mut self: Box<Self>) -> Box<Self> {
+        (self.carried, self.promised) = Default::default();
+        self
     }
 }

@@ -52,7 +52,7 @@ impl Range {
         let replica = node.table.report(state.id(), state.applied())?;
         let range = Self::new(node.clone(), state.id(), replica);
         let mut place = node.replicas.get(replica).lock();
-        if place.as_ref().is_some_and(|live| live.replica == replica) {
+        if place.as_ref().is_some_and(|live| live.is_of(replica)) {
             return Err(OpenError::AlreadyOpen(state.id()));
         }
         let live = place.insert(Live::new(replica, state.id(), placement));
@@ -108,7 +108,7 @@ impl Range {
     /// lease that is still being renewed.
     pub fn remove(&self) {
         let mut place = self.node.replicas.get(self.replica).lock();
-        let Some(mut live) = place.take_if(|live| live.replica == self.replica) else { return };
+        let Some(mut live) = place.take_if(|live| live.is_of(self.replica)) else { return };
         let mut agenda = self.node.agenda.lock();
         agenda.add(|agenda| &mut agenda.removed, self.id);
         if live.told.is_declared() {
@@ -161,7 +161,7 @@ impl Range {
         act: impl FnOnce(&mut Live) -> Result<T, E>,
     ) -> Result<T, E> {
         match &mut *self.node.replicas.get(self.replica).lock() {
-            Some(live) if live.replica == self.replica && !live.installing => act(live),
+            Some(live) if live.is_of(self.replica) && !live.installing => act(live),
             _ => Err(Unavailable::NoReplica.into()),
         }
     }
@@ -170,7 +170,7 @@ impl Range {
     #[inline]
     fn with_any<T>(&self, act: impl FnOnce(&mut Live) -> T) -> Option<T> {
         let mut place = self.node.replicas.get(self.replica).lock();
-        place.as_mut().filter(|live| live.replica == self.replica).map(act)
+        place.as_mut().filter(|live| live.is_of(self.replica)).map(act)
     }
 }
 

@@ -17,4 +17,9 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
         self.0.lock().unwrap()
     }
+
+    /// It is asked only to warm the cache.
+    pub(crate) fn is_locked(&self) -> bool {
+        false
+    }
 }

@@ -6,7 +6,7 @@ use crate::Replica;
 
 const CHUNK: usize = if cfg!(test) { 4 } else { 1024 };
 const CHUNKS_PER_PAGE: usize = 256;
-const PAGES: usize = 256;
+const PAGES: usize = if cfg!(test) { 1 } else { 256 };
 
 const _: () = assert!(cfg!(test) || CHUNK * CHUNKS_PER_PAGE * PAGES == limits::TABLE_RANGES);
 
@@ -24,12 +24,30 @@ impl<T> Default for Arena<T> {
 }
 
 impl<T: Default> Arena<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, slot: u32) -> &T {
-        let (chunk, offset) = (slot as usize / CHUNK, slot as usize % CHUNK);
-        let page = self.pages[chunk / CHUNKS_PER_PAGE % PAGES].get_or_init(defaults);
-        &page[chunk % CHUNKS_PER_PAGE].get_or_init(defaults)[offset]
+        self.peek(slot).unwrap_or_else(|| self.grow_to(slot))
     }
+
+    /// The value, unless its part of the array has never been used.
+    #[inline(always)]
+    pub(crate) fn peek(&self, slot: u32) -> Option<&T> {
+        let (page, chunk, offset) = locate(slot);
+        Some(&self.pages[page].get()?[chunk].get()?[offset])
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow_to(&self, slot: u32) -> &T {
+        let (page, chunk, offset) = locate(slot);
+        &self.pages[page].get_or_init(defaults)[chunk].get_or_init(defaults)[offset]
+    }
+}
+
+#[inline(always)]
+fn locate(slot: u32) -> (usize, usize, usize) {
+    let chunk = slot as usize / CHUNK;
+    (chunk / CHUNKS_PER_PAGE % PAGES, chunk % CHUNKS_PER_PAGE, slot as usize % CHUNK)
 }
 
 fn defaults<T: Default, const N: usize>() -> Box<[T; N]> {
@@ -75,5 +93,12 @@ impl<T: Default> PerReplica<T> {
     #[inline]
     pub fn get(&self, replica: Replica) -> &T {
         self.0.get(replica.slot)
+    }
+
+    /// That value and the one after it. Reading the start of each brings all of a large value into
+    /// the processor's cache.
+    #[inline]
+    pub fn around(&self, replica: Replica) -> impl Iterator<Item = &T> {
+        [self.0.peek(replica.slot), self.0.peek(replica.slot + 1)].into_iter().flatten()
     }
 }

@@ -14,7 +14,7 @@ use std::{collections::BTreeSet, sync::atomic::Ordering};
 use closedts_wire::{Lai, Promise, RangeId, Timestamp, limits};
 use dashmap::DashMap;
 
-use self::cell::{Cell, Following};
+use self::cell::{Cell, Following, GROUP_SLOTS};
 pub(crate) use self::{
     cell::MAX_GROUPS,
     entry::{Claim, Entry, GroupSlot},
@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// Growing a shard blocks its readers, so each is kept small.
-const SHARDS: usize = if cfg!(test) { 2 } else { 512 };
+const SHARDS: usize = if cfg!(test) { 2 } else { 128 };
 
 /// Which timestamp each replica of one node can serve.
 ///
@@ -39,7 +39,10 @@ pub struct Table {
     slots: parking_lot::Mutex<Slots>,
     cells: Arena<Cell>,
     entries: Arena<Mutex<Entry>>,
-    groups: Arena<Group>,
+    /// Each group's timestamp.
+    groups: Box<[AtomicU64; GROUP_SLOTS]>,
+    /// Each group's members with a waiting read, by the timestamp that would wake it.
+    alarms: Arena<Mutex<BTreeSet<(Timestamp, u32)>>>,
     /// Tells waiters apart.
     tickets: AtomicU64,
 }
@@ -48,13 +51,6 @@ pub struct Table {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(Rust, packed(4))]
 struct Key(RangeId);
-
-#[derive(Default)]
-struct Group {
-    closed: AtomicU64,
-    /// Members with a waiting read, by the timestamp that would wake it.
-    alarms: Mutex<BTreeSet<(Timestamp, u32)>>,
-}
 
 /// A handle to a replica in the table that gave it out. Once the replica is removed the handle
 /// refuses, even if the range gets a replica again.
@@ -66,8 +62,15 @@ pub struct Replica {
 
 impl Replica {
     /// A small number that no other replica in the table has at the same time.
+    #[inline]
     pub fn index(self) -> u32 {
         self.slot
+    }
+
+    /// Tells the replica from others that have had its index.
+    #[inline]
+    pub fn generation(self) -> u32 {
+        self.generation
     }
 }
 
@@ -87,20 +90,22 @@ pub struct TableFull;
 
 impl Table {
     pub(crate) fn new() -> Self {
+        let groups: Box<[_]> = vec![0; GROUP_SLOTS].into_iter().map(AtomicU64::new).collect();
         Self {
             index: DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS),
             slots: Default::default(),
             cells: Arena::default(),
             entries: Arena::default(),
-            groups: Arena::default(),
+            groups: groups.try_into().expect("it has that length"),
+            alarms: Arena::default(),
             tickets: AtomicU64::new(0),
         }
     }
 
     /// May the replica serve the read? If so, returns its closed timestamp.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, replica: Replica, read: &Read) -> Result<Timestamp, Refusal> {
-        match self.closed(replica) {
+        match self.published(replica) {
             Some(closed) if read.limit() <= closed && read.suits_a_follower() => Ok(closed),
             _ => self.check_locked(Some(replica), read),
         }
@@ -118,13 +123,10 @@ impl Table {
     /// The newest timestamp that the replica can serve, unless it can serve nothing.
     #[inline]
     pub fn closed(&self, replica: Replica) -> Option<Timestamp> {
-        let cell = self.cells.get(replica.slot);
-        cell.read(replica.generation, |group| self.group_closed(group))
-            .or_else(|| self.state(replica).map(|state| state.closed))
+        self.published(replica).or_else(|| Some(self.state(replica)?.closed))
     }
 
     /// What the replica has applied and can serve, unless it can serve nothing.
-    #[cold]
     pub fn state(&self, replica: Replica) -> Option<ReplicaState> {
         let entry = self.entries.get(replica.slot).lock();
         self.state_of(replica, &entry)
@@ -161,9 +163,10 @@ impl Table {
     /// timestamp that the applied commands carried. Each keeps its maximum.
     #[inline]
     pub fn apply(&self, replica: Replica, applied: Promise) {
+        let cell = self.cells.get(replica.slot);
         self.update_replica(replica, |entry| {
             entry.apply(applied.lai);
-            self.cells.get(replica.slot).raise(applied.closed);
+            cell.raise(applied.closed);
         });
     }
 
@@ -181,7 +184,13 @@ impl Table {
         range.inspect(|&range| self.free_if_vacant(range));
     }
 
+    #[inline(always)]
+    fn published(&self, replica: Replica) -> Option<Timestamp> {
+        self.cells.peek(replica.slot)?.read(replica.generation, |group| self.group_closed(group))
+    }
+
     #[cold]
+    #[inline(never)]
     fn check_locked(&self, replica: Option<Replica>, read: &Read) -> Result<Timestamp, Refusal> {
         if !read.suits_a_follower() {
             return Err(Refusal::LeaseholderOnly);
@@ -214,7 +223,7 @@ impl Table {
 
     #[inline]
     fn replica_in(&self, slot: u32) -> Option<Replica> {
-        Some(Replica { slot, generation: self.cells.get(slot).occupant()? })
+        Some(Replica { slot, generation: self.cells.peek(slot)?.occupant()? })
     }
 }
 
@@ -222,12 +231,12 @@ impl Table {
 impl Table {
     #[inline]
     pub(crate) fn group_closed(&self, group: GroupSlot) -> Timestamp {
-        Timestamp(self.groups.get(group.0).closed.load(Ordering::Acquire))
+        Timestamp(self.groups[group.0 as usize].load(Ordering::Acquire))
     }
 
     /// The caller has already moved every member that the timestamp is not promised for.
     pub(crate) fn set_group_closed(&self, group: GroupSlot, closed: Timestamp) {
-        self.groups.get(group.0).closed.store(closed.0, Ordering::Release);
+        self.groups[group.0 as usize].store(closed.0, Ordering::Release);
         self.ring_alarms(group, closed);
     }
 
@@ -298,10 +307,10 @@ impl Table {
 
     #[inline]
     fn update_slot<T>(&self, slot: u32, change: impl FnOnce(&mut Entry) -> T) -> T {
+        let cell = self.cells.get(slot);
         let mut entry = self.entries.get(slot).lock();
         self.disarm(slot, &entry);
         let result = change(&mut entry);
-        let cell = self.cells.get(slot);
         cell.raise(entry.prune());
         cell.follow(following(&entry));
         if entry.waiters.is_some() {

@@ -151,12 +151,13 @@ impl Feed {
 /// The audiences that the entries name, and each entry's position among them.
 fn distinct_audiences(entries: &[Routed]) -> (Vec<AudienceId>, Vec<usize>) {
     let (mut distinct, mut positions) = (Vec::new(), HashMap::default());
-    let by_entry = entries.iter().map(|routed| {
-        *positions.entry(routed.audience).or_insert_with(|| {
-            distinct.push(routed.audience);
+    let mut by_entry = Vec::with_capacity(entries.len());
+    for run in entries.chunk_by(|a, b| a.audience == b.audience) {
+        let position = *positions.entry(run[0].audience).or_insert_with(|| {
+            distinct.push(run[0].audience);
             distinct.len() - 1
-        })
-    });
-    let by_entry = by_entry.collect();
+        });
+        by_entry.resize(by_entry.len() + run.len(), position);
+    }
     (distinct, by_entry)
 }

@@ -9,6 +9,8 @@ use crate::{
     validate::ValidPromise,
 };
 
+const PREFETCH: usize = 128;
+
 /// What one `Publish` call has said: its ranges, its leases and its policies' timestamps.
 #[derive(Default)]
 pub(crate) struct Ranges {
@@ -111,7 +113,10 @@ impl Ranges {
         promise.dropped.into_iter().for_each(|id| step.drop_range(RangeId(id)));
         promise.ranges.into_iter().for_each(|(policy, range)| step.declare(policy, range));
         promise.active.iter().for_each(|active| step.activate(active));
-        promise.inactive.iter().for_each(|inactive| step.deactivate(inactive));
+        for inactive in promise.inactive.chunks(PREFETCH) {
+            step.prefetch(inactive);
+            inactive.iter().for_each(|inactive| step.deactivate(inactive));
+        }
         for cohort in turned {
             step.ranges.leases.ranges(cohort).to_vec().into_iter().for_each(|id| step.review(id));
         }
@@ -174,6 +179,13 @@ impl Step<'_> {
             let entry = Entry::Promise(Promise { lai: range.lai, closed });
             self.entries.push(Routed { range: id, audience: range.audience, entry });
         }
+    }
+
+    /// With nothing else in the loop, the processor overlaps the look-ups' cache misses.
+    fn prefetch(&self, named: &[api::InactiveRange]) {
+        let ranges =
+            named.iter().filter_map(|named| self.ranges.by_id.get(&RangeId(named.range_id)));
+        std::hint::black_box(ranges.fold(0, |sum, range| sum ^ range.lai.0));
     }
 
     fn deactivate(&mut self, inactive: &api::InactiveRange) {

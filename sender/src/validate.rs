@@ -45,7 +45,7 @@ pub(crate) fn validate(
 ) -> Result<ValidPromise, BadPromise> {
     let api::Promise { leases, dropped, ranges, mut active, mut inactive, closed } = promise;
     active.sort_by_key(|range| range.range_id);
-    inactive.sort_by_key(|range| range.range_id);
+    radsort::sort_by_key(&mut inactive, |range| range.range_id);
     let check = Check {
         policies,
         state,
@@ -81,7 +81,11 @@ impl Check<'_> {
     fn sizes(&self, leases: &[api::Lease], ranges: &[api::Range]) -> Result<(), BadPromise> {
         let Ranges { by_id, leases: known, .. } = self.state;
         if by_id.len() + self.declared.len() > limits::RANGES_PER_SENDER {
-            let added = self.declared.iter().filter(|id| self.last_lai(id).is_none()).count();
+            let added = self
+                .declared
+                .iter()
+                .filter(|id| !by_id.contains_key(id) || self.dropped.contains(id))
+                .count();
             let gone = self.dropped.iter().filter(|id| by_id.contains_key(id)).count();
             if by_id.len() + added - gone > limits::RANGES_PER_SENDER {
                 return Err(BadPromise::TooManyRanges);
@@ -111,14 +115,20 @@ impl Check<'_> {
     }
 
     /// Takes (range, LAI) in id order. A range may repeat.
-    fn lais(&self, named: impl Iterator<Item = (u64, Option<u64>)>) -> Result<(), BadPromise> {
+    fn lais(
+        &self,
+        named: impl Iterator<Item = (u64, Option<u64>)> + Clone,
+    ) -> Result<(), BadPromise> {
+        // With nothing else in this loop, the processor overlaps the look-ups' cache misses.
+        let known = named.clone().map(|(id, _)| self.state.by_id.get(&RangeId(id)));
+        let known: Vec<_> = known.map(|range| range.map(|range| range.lai)).collect();
         let mut previous = None;
-        for (id, given) in named {
+        for ((id, given), known) in named.zip(known) {
             let range = RangeId(id);
             let last = match previous {
                 Some((repeated, lai)) if repeated == range => lai,
-                _ => self
-                    .last_lai(&range)
+                _ => known
+                    .filter(|_| !self.dropped.contains(&range))
                     .or_else(|| self.declared.contains(&range).then(Lai::default))
                     .ok_or(BadPromise::Undeclared(range))?,
             };
@@ -143,11 +153,6 @@ impl Check<'_> {
             return Err(BadPromise::TimestampWentDown { policy: name.to_owned(), last, given });
         }
         Ok((given > last).then_some((policy, given)))
-    }
-
-    /// The LAI of a range that an earlier Promise declared, and that this one does not drop.
-    fn last_lai(&self, range: &RangeId) -> Option<Lai> {
-        self.state.by_id.get(range).filter(|_| !self.dropped.contains(range)).map(|range| range.lai)
     }
 
     fn policy(&self, name: &str) -> Option<PolicyIndex> {

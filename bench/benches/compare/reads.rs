@@ -1,9 +1,10 @@
 use std::{
     sync::{
-        Arc, Barrier,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread,
+    time::{Duration, Instant},
 };
 
 use closedts_node::{NodeId, Range, Read, Timestamp};
@@ -19,16 +20,19 @@ use crate::{
 };
 
 const ROUNDS: usize = 15;
+const SETTLE: Duration = Duration::from_millis(50);
 const READS: usize = 1 << 20;
 const READ_AT: Timestamp = Timestamp(START.0 - 60_000_000_000);
 
 pub fn run(workload: &Workload) -> Vec<Row> {
     let small = Followers::new(workload, &workload.ranges[..workload.ranges.len().min(10_000)], 2);
     let large = Followers::new(workload, &workload.ranges, 2);
+    let [overlapped, chained] = large.by_handle();
     vec![
         row("read_id_10k", "ns", small.by_id()),
         row("read_id_1m", "ns", large.by_id()),
-        row("read_handle_1m", "ns", large.by_handle()),
+        row("read_handle_1m", "ns", overlapped),
+        row("read_handle_chain", "ns", chained),
     ]
 }
 
@@ -50,7 +54,14 @@ pub fn stall(workload: &Workload) -> Vec<Row> {
             ),
         ]
     });
-    vec![row("reader_stall", "us", micros)]
+    let idle = || spin(SETTLE * 5);
+    let noise = interleave(ROUNDS, || {
+        [
+            longest_check(ranges, idle, |spec| node.check(spec.id, &read).is_ok()),
+            longest_check(ranges, idle, |spec| receiver.can_serve(spec.id.0, READ_AT.0)),
+        ]
+    });
+    vec![row("reader_stall", "us", micros), row("reader_stall_noise", "us", noise)]
 }
 
 /// A follower of each design, whose ranges are led by `senders` nodes in equal shares.
@@ -89,16 +100,20 @@ impl<'a> Followers<'a> {
         })
     }
 
-    fn by_handle(&self) -> [f64; 2] {
+    /// With independent reads, which the processor overlaps, and with each waiting for the last.
+    fn by_handle(&self) -> [[f64; 2]; 2] {
         let cells: Vec<_> = self.ranges.iter().map(|_| Arc::new(AtomicU64::new(START.0))).collect();
         let (picks, read): (Vec<_>, _) =
             (self.picks().collect(), std::hint::black_box(Read::at(READ_AT)));
-        interleave(ROUNDS, || {
-            [
-                per_read(&picks, |&index| self.handles[index].check(&read).is_ok()),
-                per_read(&picks, |&index| cells[index].load(Ordering::Acquire) >= read.timestamp.0),
-            ]
-        })
+        let ours = |index: usize| self.handles[index].check(&read).map_or(0, |closed| closed.0);
+        let theirs = |index: usize| cells[index].load(Ordering::Acquire);
+        let serves = |closed| closed >= read.timestamp.0;
+        [
+            interleave(ROUNDS, || {
+                [per_read(&picks, |&i| serves(ours(i))), per_read(&picks, |&i| serves(theirs(i)))]
+            }),
+            interleave(3, || [per_chained_read(&picks, ours), per_chained_read(&picks, theirs)]),
+        ]
     }
 
     fn picks(&self) -> impl Iterator<Item = usize> {
@@ -131,21 +146,34 @@ fn per_read<T>(inputs: &[T], serves: impl Fn(&T) -> bool) -> f64 {
         / inputs.len() as f64
 }
 
+/// A timestamp's top bit is 0, but the processor cannot know that until it has been read.
+fn per_chained_read(picks: &[usize], closed: impl Fn(usize) -> u64) -> f64 {
+    nanos(|| picks.iter().fold(0, |last, pick| closed(pick + (last >> 63) as usize)))
+        / picks.len() as f64
+}
+
 fn longest_check(
     ranges: &[Spec],
     apply: impl FnOnce(),
     serves: impl Fn(&Spec) -> bool + Sync,
 ) -> f64 {
-    let (started, done) = (Barrier::new(2), AtomicBool::new(false));
+    let (applying, done) = (AtomicBool::new(false), AtomicBool::new(false));
     thread::scope(|scope| {
         let reader = scope.spawn(|| {
-            started.wait();
-            let during = ranges.iter().cycle().take_while(|_| !done.load(Ordering::Relaxed));
-            during.map(|spec| nanos(|| assert!(serves(spec)))).fold(0.0, f64::max)
+            let reads = ranges.iter().cycle().take_while(|_| !done.load(Ordering::Relaxed));
+            let times = reads.map(|spec| nanos(|| assert!(serves(spec))));
+            times.filter(|_| applying.load(Ordering::Relaxed)).fold(0.0, f64::max)
         });
-        started.wait();
+        // A new thread shares its parent's core until the scheduler moves one of them.
+        spin(SETTLE);
+        applying.store(true, Ordering::Relaxed);
         apply();
         done.store(true, Ordering::Relaxed);
         reader.join().unwrap() / 1e3
     })
+}
+
+fn spin(length: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < length {}
 }

@@ -1,4 +1,4 @@
-use std::{mem, sync::Arc, time::Duration};
+use std::{hint::black_box, mem, sync::Arc, time::Duration};
 
 use closedts_receiver::Replica;
 use closedts_wire::{RangeId, Timestamp, api, limits};
@@ -7,9 +7,16 @@ use tracing::warn;
 use super::{
     BATCH,
     calendar::Calendar,
+    take_last,
     visit::{Visit, shared_lease_id},
 };
-use crate::{live::Told, node::Shared, settings::Policy};
+use crate::{
+    live::{Busy, Told},
+    node::Shared,
+    settings::Policy,
+};
+
+const PREFETCH: usize = 64;
 
 /// Answers the ticks of one `Publish` call.
 pub(crate) struct Closer {
@@ -19,6 +26,8 @@ pub(crate) struct Closer {
     /// The ranges that this tick has yet to look at, the next one last.
     work: Vec<Replica>,
     dropped: Vec<RangeId>,
+    #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
+    spare: Vec<Box<Busy>>,
     /// The tick's timestamps have not been sent.
     unanswered: bool,
     /// The work is every range, and the sidecar knows none of them.
@@ -42,6 +51,7 @@ impl Closer {
             lanes: Vec::new(),
             work: Vec::new(),
             dropped: Vec::new(),
+            spare: Vec::new(),
             unanswered: false,
             starting: true,
             told_lease: Default::default(),
@@ -82,7 +92,7 @@ impl Closer {
             }
         }
         // A range must not be named twice, and memory order is the fastest to visit in.
-        self.work.sort_unstable_by(|a, b| b.cmp(a));
+        radsort::sort_by_key(&mut self.work, |replica| (!replica.index(), replica.generation()));
         self.work.dedup();
         self.unanswered = true;
         let mut status = node.status.lock();
@@ -93,15 +103,16 @@ impl Closer {
         if !self.unanswered {
             return None;
         }
-        let dropped = self.dropped.drain(self.dropped.len().saturating_sub(BATCH)..);
+        let dropped = take_last(&mut self.dropped, BATCH).into_iter();
         let mut promise =
             api::Promise { dropped: dropped.map(|id| id.0).collect(), ..Default::default() };
         self.tell_shared_lease(&mut promise);
         if self.dropped.is_empty() && !self.work.is_empty() {
-            for replica in
-                self.work.split_off(self.work.len().saturating_sub(BATCH)).into_iter().rev()
-            {
-                self.visit(replica, &mut promise);
+            let batch = take_last(&mut self.work, BATCH);
+            promise.inactive.reserve(batch.len());
+            for replicas in batch.rchunks(PREFETCH) {
+                self.prefetch(replicas);
+                replicas.iter().rev().for_each(|&replica| self.visit(replica, &mut promise));
             }
             // A range that was removed before its visit may have had a write below the new floor.
             self.dropped.append(&mut self.node.agenda.lock().dropped);
@@ -143,9 +154,16 @@ impl Closer {
         }
     }
 
+    /// Taking a lock makes the processor wait for that range's memory. Peeking at many first lets
+    /// it fetch them all at once.
+    fn prefetch(&self, replicas: &[Replica]) {
+        let places = replicas.iter().flat_map(|&replica| self.node.replicas.around(replica));
+        black_box(places.filter(|place| place.is_locked()).count());
+    }
+
     fn visit(&mut self, replica: Replica, promise: &mut api::Promise) {
         let mut place = self.node.replicas.get(replica).lock();
-        let Some(live) = place.as_mut().filter(|live| live.replica == replica) else { return };
+        let Some(live) = place.as_mut().filter(|live| live.is_of(replica)) else { return };
         if live.told == Told::Withheld {
             self.node.withheld.lock().remove(&live.id);
         }
@@ -153,7 +171,11 @@ impl Closer {
             live.told = Told::Nothing;
         }
         let lane = self.lanes.get_mut(live.policy().index);
-        let reminder = Visit { live, promise }.run(lane.as_ref().and_then(|lane| lane.closing));
+        let reminder =
+            Visit { replica, live, promise }.run(lane.as_ref().and_then(|lane| lane.closing));
+        if live.unsettled == 0 && live.due == Timestamp::MAX {
+            self.spare.extend(live.busy.take());
+        }
         // A policy with no lane is newer than this tick, and the range is already on the agenda.
         let Some(lane) = lane else { return };
         reminder.inspect(|&at| lane.calendar.remind(at, replica));
@@ -174,6 +196,16 @@ impl Closer {
         let closing = closing.filter(|&(_, floor)| floor != Timestamp::NONE);
         promise.closed = closing.map(|(name, floor)| (name.clone(), floor.0)).collect();
         (self.unanswered, self.starting) = (false, false);
-        self.work.shrink_to(BATCH);
+        self.restock();
+    }
+
+    /// Hands this tick's spares to the write path. An eighth of those that it left unused are freed,
+    /// so the stock follows the write rate.
+    fn restock(&mut self) {
+        let mut agenda = self.node.agenda.lock();
+        let kept = agenda.spare.len() * 7 / 8;
+        let _freed_after_unlocking = agenda.spare.split_off(kept);
+        agenda.spare.append(&mut self.spare);
+        drop(agenda);
     }
 }

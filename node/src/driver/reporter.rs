@@ -3,7 +3,7 @@ use std::{mem, sync::Arc};
 use closedts_receiver::Replica;
 use closedts_wire::{RangeId, api};
 
-use super::BATCH;
+use super::{BATCH, take_last};
 use crate::node::Shared;
 
 /// Tells the sidecar what the replicas have applied. That serves only its `Check` and diagnosis.
@@ -34,9 +34,9 @@ impl Reporter {
     }
 
     pub(crate) fn poll_report(&mut self) -> Option<api::ReplicaReport> {
-        let removed = self.removed.split_off(self.removed.len().saturating_sub(BATCH));
+        let removed = take_last(&mut self.removed, BATCH);
         let room = if self.removed.is_empty() { BATCH } else { 0 };
-        let changed = self.changed.split_off(self.changed.len().saturating_sub(room));
+        let changed = take_last(&mut self.changed, room);
         (!removed.is_empty() || !changed.is_empty() || self.refusals.is_some()).then(|| {
             api::ReplicaReport {
                 refusals: self.refusals.take(),
@@ -51,7 +51,7 @@ impl Reporter {
 
     fn describe(&self, replica: Replica) -> Option<api::Replica> {
         let mut place = self.node.replicas.get(replica).lock();
-        let live = place.as_mut().filter(|live| live.replica == replica && !live.installing)?;
+        let live = place.as_mut().filter(|live| live.is_of(replica) && !live.installing)?;
         live.unreported = false;
         Some(api::Replica {
             range_id: live.id.0,

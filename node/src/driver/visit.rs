@@ -1,5 +1,6 @@
 use std::mem;
 
+use closedts_receiver::Replica;
 use closedts_wire::{Promise, Reason, Timestamp, api};
 
 use crate::{
@@ -9,6 +10,7 @@ use crate::{
 
 /// A tick's look at one range, which adds to the Promise whatever silence would get wrong.
 pub(super) struct Visit<'a> {
+    pub(super) replica: Replica,
     pub(super) live: &'a mut Live,
     pub(super) promise: &'a mut api::Promise,
 }
@@ -51,14 +53,15 @@ impl Visit<'_> {
     fn declare(&mut self) {
         let live = &mut *self.live;
         let undeclared = matches!(live.told, Told::Nothing | Told::Outdated);
+        if !mem::take(&mut live.renewed) && !undeclared {
+            return;
+        }
         let lease_id = match live.term() {
             Term::Shared { epoch } => shared_lease_id(epoch),
             Term::Until(expiration) => {
                 // No two open replicas have one index, and a range is declared again for each lease.
-                let lease_id = u64::from(live.replica.index()) << 1 | 1;
-                if mem::take(&mut live.renewed) || undeclared {
-                    self.promise.leases.push(api::Lease { lease_id, expiration: expiration.0 });
-                }
+                let lease_id = u64::from(self.replica.index()) << 1 | 1;
+                self.promise.leases.push(api::Lease { lease_id, expiration: expiration.0 });
                 lease_id
             }
         };
@@ -101,7 +104,6 @@ impl Visit<'_> {
 
     fn rest(self, due: Timestamp) -> Option<Timestamp> {
         self.live.due = due;
-        self.live.busy.take_if(|busy| busy.is_idle());
         Some(due).filter(|&due| due != Timestamp::MAX)
     }
 }

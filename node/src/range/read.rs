@@ -70,7 +70,7 @@ impl Range {
 
     /// May this replica serve the read as a follower? If so, returns its closed timestamp.
     /// A read that is served takes no lock and allocates nothing.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, read: &Read) -> Result<Timestamp, Refusal> {
         self.node
             .table

@@ -8,7 +8,7 @@ use super::Range;
 use crate::{
     Command, Unavailable,
     agenda::Due,
-    live::{Live, Proposed},
+    live::{Busy, Live, Proposed},
     replicated::{Action, Operation, Ordered},
     tracker::Tracked,
 };
@@ -37,6 +37,7 @@ impl Range {
             let local_timestamp = self.node.clock.last();
             self.leads(live, timestamp.max(local_timestamp))?;
             let at = self.reserve(live, timestamp);
+            live.unsettled += 1;
             Ok(Write {
                 range: Cow::Borrowed(self),
                 tracked: Some(live.busy().evaluating.track(at)),
@@ -76,16 +77,21 @@ impl Range {
     /// without looking at the range.
     #[inline]
     pub(super) fn reserve(&self, live: &mut Live, wanted: Timestamp) -> Timestamp {
+        let at = wanted.max(live.write_floor().next());
+        if at >= live.due { at } else { self.make_due(live, wanted) }
+    }
+
+    #[inline(never)]
+    fn make_due(&self, live: &mut Live, wanted: Timestamp) -> Timestamp {
         let above_floor = |live: &Live| wanted.max(live.write_floor().next());
-        let at = above_floor(live);
-        if at >= live.due {
-            return at;
-        }
         if live.due == Timestamp::MAX {
             let mut agenda = self.node.agenda.lock();
             live.due = above_floor(live);
             let due = Due { policy: live.policy().index, at: live.due, replica: self.replica };
             agenda.add(|agenda| &mut agenda.due, due);
+            let spare = live.busy.is_none().then(|| agenda.spare.pop()).flatten();
+            drop(agenda);
+            live.busy = live.busy.take().or(spare.map(Busy::reuse));
             return live.due;
         }
         self.look_again(live);
@@ -105,6 +111,7 @@ impl Range {
     ) -> Command {
         let closed = if carry { self.carry(live) } else { Timestamp::NONE };
         let applied = live.applied.lai;
+        live.unsettled += 1;
         let proposed = &mut live.busy().proposed;
         let lai = Lai(proposed.back().map_or(applied, |last| last.lai).0 + 1);
         let reshapes = matches!(operation, Operation::Split { .. } | Operation::Merge { .. });
@@ -182,8 +189,10 @@ impl Write<'_> {
 #[inline]
 fn release(live: &mut Live, tracked: &mut Option<Tracked>) {
     if let Some(tracked) = tracked.take() {
-        live.busy().evaluating.release(tracked);
-        live.busy().wake_readers();
+        live.unsettled -= 1;
+        let busy = live.busy();
+        busy.evaluating.release(tracked);
+        busy.wake_readers();
     }
 }
 

@@ -5,14 +5,18 @@ use closedts_wire::Timestamp;
 use super::GroupSlot;
 use crate::sync::AtomicU64;
 
-const FOLLOWING_BITS: u32 = 20;
-const VERSION_BITS: u32 = 16;
+const FOLLOWING_BITS: u32 = if cfg!(test) { 3 } else { 16 };
+const VERSION_BITS: u32 = 32 - FOLLOWING_BITS;
 const GENERATION_SHIFT: u32 = FOLLOWING_BITS + VERSION_BITS;
 const FOLLOWING_MASK: u64 = (1 << FOLLOWING_BITS) - 1;
 const VERSION_MASK: u64 = ((1 << VERSION_BITS) - 1) << FOLLOWING_BITS;
 
-/// Group slots are below this.
+/// Every value of a [`Following`] is below this.
+pub(super) const GROUP_SLOTS: usize = 1 << FOLLOWING_BITS;
+/// Those that are groups are below this.
 pub(crate) const MAX_GROUPS: usize = Following::ASK_ENTRY.0 as usize;
+
+const _: () = assert!(cfg!(test) || MAX_GROUPS == closedts_wire::limits::TABLE_GROUPS + 1);
 
 /// What readers see of an entry. It is written only under the entry's lock.
 pub(super) struct Cell {
@@ -64,18 +68,20 @@ impl Cell {
     ///
     /// A member leaves its group before the group's timestamp moves. So if the word is the same
     /// after the timestamp is read, the timestamp was promised at the member's LAI.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(
         &self,
         generation: u32,
-        group_closed: impl FnOnce(GroupSlot) -> Timestamp,
+        group_closed: impl Fn(GroupSlot) -> Timestamp,
     ) -> Option<Timestamp> {
-        let word = self.word();
-        if word.generation() != generation || word.following().0 >= Following::ASK_ENTRY.0 {
-            return None;
+        let mut word = self.word();
+        while word.generation() == generation && word.following().0 < Following::ASK_ENTRY.0 {
+            let closed = group_closed(GroupSlot(word.following().0 as u32)).max(self.settled());
+            if std::mem::replace(&mut word, self.word()) == word {
+                return Some(closed);
+            }
         }
-        let closed = group_closed(GroupSlot(word.following().0 as u32)).max(self.settled());
-        (self.word() == word).then_some(closed)
+        None
     }
 
     #[inline]

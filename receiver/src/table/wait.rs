@@ -36,7 +36,7 @@ impl Table {
     }
 
     pub(super) fn ring_alarms(&self, group: GroupSlot, closed: Timestamp) {
-        let alarms = &self.groups.get(group.0).alarms;
+        let alarms = self.alarms.get(group.0);
         let rung: Vec<_> = alarms.lock().extract_if(..=(closed, u32::MAX), |_| true).collect();
         for (_, slot) in rung {
             self.update_slot(slot, |_| ());
@@ -48,7 +48,7 @@ impl Table {
     pub(super) fn disarm(&self, slot: u32, entry: &Entry) {
         if let Some(awaited) = entry.least_awaited() {
             for group in entry.usable_groups() {
-                self.groups.get(group.0).alarms.lock().remove(&(awaited, slot));
+                self.alarms.get(group.0).lock().remove(&(awaited, slot));
             }
         }
     }
@@ -58,7 +58,7 @@ impl Table {
     pub(super) fn rearm(&self, slot: u32, entry: &mut Entry) {
         while let Some(awaited) = entry.least_awaited() {
             for group in entry.usable_groups() {
-                self.groups.get(group.0).alarms.lock().insert((awaited, slot));
+                self.alarms.get(group.0).lock().insert((awaited, slot));
             }
             // Read after the alarm is set: a tick is either seen here, or sees the alarm.
             let reached = match self.replica_in(slot) {

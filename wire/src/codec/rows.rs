@@ -1,6 +1,6 @@
 //! Lists of ranges as columns of varints. Like values compress better side by side.
 
-use prost::encoding::{decode_varint, encode_varint};
+use integer_encoding::VarInt;
 
 use super::{
     FrameError,
@@ -69,15 +69,18 @@ impl Rows {
         };
         let mut values = Vec::with_capacity(count);
         for _ in 0..count {
-            values.push(decode_varint(&mut varints).map_err(|_| FrameError::ColumnLength)?);
+            let (value, length) = u64::decode_var(varints).ok_or(FrameError::ColumnLength)?;
+            values.push(value);
+            varints = &varints[length..];
         }
         if varints.is_empty() { Ok(values.into_iter()) } else { Err(FrameError::ColumnLength) }
     }
 }
 
 fn encode_column(values: impl ExactSizeIterator<Item = u64>) -> Column {
-    let mut varints = Vec::with_capacity(values.len() * 3);
-    values.for_each(|value| encode_varint(value, &mut varints));
+    let mut varints = vec![0; values.len() * MAX_VARINT_BYTES];
+    let length = values.fold(0, |length, value| length + value.encode_var(&mut varints[length..]));
+    varints.truncate(length);
     let compressed = (varints.len() >= COMPRESS_FROM_BYTES)
         .then(|| zstd::bulk::compress(&varints, ZSTD_LEVEL).expect("the level is valid"))
         .filter(|compressed| compressed.len() < varints.len());
