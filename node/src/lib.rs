@@ -14,6 +14,7 @@
 struct IntegrationGuide;
 
 mod agenda;
+mod audit;
 mod blocking;
 mod clock;
 mod driver;

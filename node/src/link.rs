@@ -2,8 +2,10 @@
 
 use std::{
     convert::Infallible,
+    future::pending,
     io,
     path::{Path, absolute},
+    sync::atomic::Ordering,
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -24,9 +26,11 @@ use tracing::{info, warn};
 
 use crate::{
     Driver,
+    audit::AuditQueue,
     driver::{Closer, Reporter, follow},
 };
 
+const AUDIT_EVERY: Duration = Duration::from_millis(20);
 const REDIAL: Duration = Duration::from_millis(50);
 /// A sidecar that answers no ping for this long is given up, and what was kept for it is freed.
 const PING: Duration = Duration::from_secs(5);
@@ -101,6 +105,7 @@ impl Driver {
             failed = answer_ticks(&mut self.closer, ticks.into_inner(), promises, &ticked) => failed,
             failed = copy_table(&mut self.ingest, updates.into_inner()) => failed,
             failed = drain(acks.into_inner()) => failed,
+            failed = send_audit(&self.node.audit, receiver) => failed,
             failed = send_reports(&mut self.reporter, reports, &ticked) => failed,
         }
     }
@@ -138,6 +143,29 @@ async fn send_reports(
             reports.send(report).await.map_err(|_| Failure::Ended)?;
         }
     }
+}
+
+async fn send_audit(
+    queue: &AuditQueue,
+    mut receiver: ReceiverClient<Channel>,
+) -> Result<Infallible, Failure> {
+    if !queue.enabled.load(Ordering::Relaxed) {
+        return pending().await;
+    }
+    let (batches, outgoing) = mpsc::channel(1);
+    let feed = async {
+        while let Ok(room) = batches.reserve().await {
+            tokio::time::sleep(AUDIT_EVERY).await;
+            if let Some(batch) = queue.take() {
+                room.send(batch);
+            }
+        }
+    };
+    tokio::select! {
+        ended = receiver.audit(ReceiverStream::new(outgoing)) => drop(ended?),
+        () = feed => {}
+    }
+    Err(Failure::Ended)
 }
 
 async fn copy_table(

@@ -15,6 +15,7 @@ use crate::{
     Clock, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState, Settings,
     WatchEnded,
     agenda::Agenda,
+    audit::AuditQueue,
     live::Live,
     refusals::Refusals,
     replicated::Term,
@@ -41,6 +42,7 @@ pub(crate) struct Shared {
     pub(crate) placements: parking_lot::Mutex<Placements>,
     pub(crate) leases: SharedLeases,
     pub(crate) refusals: Refusals,
+    pub(crate) audit: AuditQueue,
     /// The latest expiration of any lease that this incarnation has held.
     latest_expiration: AtomicU64,
     /// Its `withheld` is filled in on demand.
@@ -79,6 +81,7 @@ impl Node {
             placements: Default::default(),
             leases: SharedLeases::default(),
             refusals: Refusals::default(),
+            audit: AuditQueue::default(),
             latest_expiration: AtomicU64::new(0),
             status: Default::default(),
             withheld: Default::default(),

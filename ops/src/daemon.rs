@@ -3,6 +3,7 @@
 mod api;
 mod explain;
 mod http;
+mod listener;
 mod metrics;
 mod page;
 mod reload;

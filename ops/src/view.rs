@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use closedts_wire::Timestamp;
 use comfy_table::{Table, presets};
 
-use crate::admin::{Explanation, Peer, Status};
+use crate::admin::{Audit, Explanation, Peer, Status};
 
 pub type Fact = (&'static str, String);
 
@@ -37,11 +37,12 @@ pub fn overview(status: &Status) -> Vec<Fact> {
             "active ranges led here",
             if active.is_empty() { "none".into() } else { active.join(", ") },
         ),
+        ("audit", status.audit.as_ref().map_or("off".into(), audit)),
         ("certificate expires", time(Timestamp(status.certificate_expires))),
     ]
 }
 
-pub fn sections(status: &Status) -> [Section; 4] {
+pub fn sections(status: &Status) -> [Section; 5] {
     let policies = status.policies.iter().map(|policy| {
         let closes = format!(
             "{} {}",
@@ -68,6 +69,7 @@ pub fn sections(status: &Status) -> [Section; 4] {
     let active = status.longest_active.iter().map(|active| {
         vec![active.range_id.to_string(), words(&active.reason), span(Some(active.active_seconds))]
     });
+    let broken = status.audit.iter().flat_map(|audit| &audit.recent);
     [
         Section {
             title: "Peers",
@@ -97,6 +99,11 @@ pub fn sections(status: &Status) -> [Section; 4] {
             header: &["range", "reason", "for"],
             rows: active.collect(),
         },
+        Section {
+            title: "Broken promises",
+            header: &["latest"],
+            rows: broken.map(|violation| vec![violation.sentence.clone()]).collect(),
+        },
     ]
 }
 
@@ -106,12 +113,31 @@ pub fn explanation(explanation: &Explanation) -> Vec<Fact> {
     let distance = span(Some(nanos_ago.unsigned_abs() as f64 / 1e9));
     let when =
         format!("{} ({distance} {})", time(closed), if nanos_ago < 0 { "ahead" } else { "ago" });
-    vec![
+    let facts = [
         ("range", explanation.range_id.to_string()),
         ("closed", if closed == Timestamp::NONE { "nothing".into() } else { when }),
         ("from", explanation.source.clone()),
         ("applied LAI", explanation.applied_lai.map_or("-".into(), |lai| lai.to_string())),
-    ]
+    ];
+    facts
+        .into_iter()
+        .chain(
+            explanation
+                .violation
+                .iter()
+                .map(|violation| ("broken promise", violation.sentence.clone())),
+        )
+        .collect()
+}
+
+fn audit(&Audit { on, checked, unchecked, pending, violations, .. }: &Audit) -> String {
+    let state = if on { "on" } else { "off" };
+    if !on && checked + unchecked + violations == 0 {
+        return state.into();
+    }
+    format!(
+        "{state}: {violations} writes broke a promise, {checked} did not, {unchecked} could not be checked, {pending} are pending"
+    )
 }
 
 fn peer(peer: &Peer) -> Vec<String> {

@@ -5,6 +5,7 @@
 //! its own copy of the table. The `service` feature adds `Receiver`, which drives them in a sidecar.
 
 mod arena;
+mod audit;
 mod feed;
 mod few;
 mod ingest;
@@ -15,6 +16,7 @@ mod sync;
 mod table;
 
 pub use arena::PerReplica;
+pub use audit::{AppliedWrite, Findings, Violation};
 pub use feed::{Feed, FollowerId};
 pub use ingest::{BadDelta, GroupStatus, Ingest, Source, Statement};
 pub use read::{Read, ReadKind, Refusal};

@@ -1,11 +1,13 @@
 //! The tokio layer around the table.
 
+mod audit;
 mod check;
 mod counters;
 mod follow;
 mod grpc;
 mod peers;
 mod report;
+mod sets;
 mod turns;
 
 use std::{
@@ -24,7 +26,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tracing::error;
 
 use self::turns::Turns;
-use crate::{BadDelta, Feed, GroupStatus, ReplicaState, Source, Table};
+use crate::{BadDelta, Feed, Findings, GroupStatus, ReplicaState, Source, Table};
 
 const RESUBSCRIBE: Duration = Duration::from_secs(10);
 
@@ -42,7 +44,8 @@ struct Shared {
     reports: Turns,
     /// The turn of the `Report` call that the table's replicas came from.
     reporter: AtomicU64,
-    waiters: Semaphore,
+    waiters: Arc<Semaphore>,
+    violations: Mutex<audit::ViolationLog>,
     verdicts: counters::VerdictCounters,
 }
 
@@ -59,6 +62,10 @@ pub struct ReceiverStatus {
     pub waiters: usize,
     /// Open `Follow` calls.
     pub followers: usize,
+    /// Whether an `Audit` call is open.
+    pub auditing: bool,
+    /// What auditing has found.
+    pub findings: Findings,
     /// The link from each peer that has ever connected.
     pub peers: BTreeMap<NodeId, LinkHealth>,
 }
@@ -75,7 +82,8 @@ impl Default for Receiver {
             links: Mutex::default(),
             reports: Turns::default(),
             reporter: AtomicU64::new(u64::MAX),
-            waiters: Semaphore::new(limits::WAITERS),
+            waiters: Arc::new(Semaphore::new(limits::WAITERS)),
+            violations: Mutex::default(),
             verdicts: counters::VerdictCounters::new(),
         }))
     }
@@ -121,6 +129,8 @@ impl Receiver {
             groups: feed.ingest().groups().collect(),
             waiters: limits::WAITERS - self.0.waiters.available_permits(),
             followers: feed.followers(),
+            auditing: feed.is_auditing(),
+            findings: feed.findings().clone(),
             peers,
         }
     }
@@ -161,6 +171,9 @@ impl Receiver {
         let result = change(&mut feed);
         if feed.ingest().needs_sweep() {
             self.0.needs_sweep.notify_one();
+        }
+        if feed.findings().violations > 0 {
+            self.0.violations.lock().catch_up(feed.findings());
         }
         MutexGuard::unlock_fair(feed);
         self.0.changed.send_replace(());

@@ -13,11 +13,13 @@ pub const RANGES_PER_SENDER: usize = 1 << 24;
 /// Ranges in one table, from all senders and the store together.
 pub const TABLE_RANGES: usize = 1 << 26;
 /// Leases that one `Publish` call may hold.
-pub const LEASES: usize = 1 << 25;
+pub const LEASES: usize = 20_000_000;
 /// Followers of one range.
 pub const FOLLOWERS: usize = 1024;
 /// Policies of one sidecar, and so groups of one sender.
 pub const POLICIES: usize = 255;
+/// Groups in one table. A sender takes one for each policy, and one for its active ranges.
+pub const TABLE_GROUPS: usize = (1 << 16) - 3;
 /// Bytes in the name of a policy or a cluster.
 pub const NAME_BYTES: usize = 128;
 /// How far ahead of the clock a policy may close.
@@ -34,3 +36,9 @@ pub const FOLLOW_STREAMS: usize = 64;
 pub const PEERS: usize = 4096;
 /// Incoming QUIC connections that have not yet proved who they are.
 pub const HANDSHAKES: usize = 1024;
+/// Writes that the auditor holds while they await a promise. Any more count as unchecked.
+pub const AUDITED_WRITES: usize = 1 << 19;
+/// Ranges that the auditor remembers writes and promises of.
+pub const AUDITED_RANGES: usize = 1 << 18;
+/// Open connections to the API socket, and to the HTTP port.
+pub const CONNECTIONS: usize = 512;

@@ -1,35 +1,32 @@
 //! The gRPC server.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
+use axum::serve::Listener;
 use closedts_receiver::Receiver;
 use closedts_sender::Sender;
-use closedts_wire::RangeId;
 use closedts_wire::api::{self, receiver_server::ReceiverServer, sender_server::SenderServer};
+use closedts_wire::{RangeId, limits};
 use futures_util::stream;
 use tokio::net::UnixListener;
 use tonic::{Request, Response, transport::Server};
 use tracing::error;
 
-use super::Sidecar;
+use super::{Sidecar, listener::Limited};
 use crate::admin::{self, admin_server::AdminServer};
 
-/// After an error such as running out of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Above the waiters' limit, so that a waiter too many is refused and does not queue.
+const CALLS_PER_CONNECTION: u32 = 2 * limits::WAITERS as u32;
 
 pub async fn serve(sidecar: Arc<Sidecar>, listener: UnixListener) {
-    let connections = stream::unfold(listener, |listener| async {
-        loop {
-            match listener.accept().await {
-                Ok((connection, _)) => return Some((Ok::<_, Infallible>(connection), listener)),
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-            }
-        }
+    let connections = stream::unfold(Limited::new(listener), |mut listener| async {
+        Some((Ok::<_, Infallible>(listener.accept().await.0), listener))
     });
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<SenderServer<Sender>>().await;
     health.set_serving::<ReceiverServer<Receiver>>().await;
     let server = Server::builder()
+        .max_concurrent_streams(CALLS_PER_CONNECTION)
         .add_service(health_service)
         .add_service(reflection().build_v1().expect("the descriptors are valid"))
         .add_service(reflection().build_v1alpha().expect("the descriptors are valid"))

@@ -32,6 +32,12 @@ impl Sidecar {
             source: replica.map_or("-".into(), |replica| origin(replica, &sources)),
             cause: cause.into(),
             sentence,
+            violation: status
+                .audit
+                .iter()
+                .flat_map(|audit| &audit.recent)
+                .rfind(|found| found.range_id == range.0)
+                .cloned(),
             sender: leader.map(|(sender, _)| sender.0),
         }
     }

@@ -7,7 +7,7 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use super::{Sidecar, page};
+use super::{Sidecar, listener::Limited, page};
 
 /// Everything else is bound before this serves, so answering at all means ready.
 pub async fn serve(sidecar: Arc<Sidecar>, listener: TcpListener) {
@@ -16,7 +16,7 @@ pub async fn serve(sidecar: Arc<Sidecar>, listener: TcpListener) {
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get("ok\n"));
-    _ = axum::serve(listener, routes.with_state(sidecar)).await;
+    _ = axum::serve(Limited::new(listener), routes.with_state(sidecar)).await;
 }
 
 async fn metrics(State(sidecar): State<Arc<Sidecar>>) -> impl IntoResponse {

@@ -119,6 +119,7 @@ fn record(status: &admin::Status) {
     status.policies.iter().for_each(record_policy);
     status.groups.iter().for_each(record_group);
     status.peers.iter().for_each(record_peer);
+    status.audit.iter().for_each(record_audit);
     status.process.iter().for_each(record_process);
 }
 
@@ -193,6 +194,27 @@ fn record_peer(peer: &admin::Peer) {
     series.counter("closedts_peer_sent_entries_total", peer.entries_sent, "Range entries sent.");
 }
 
+fn record_audit(audit: &admin::Audit) {
+    let node = Series::default();
+    node.gauge(
+        "closedts_audit_on",
+        f64::from(audit.on),
+        "Whether a store streams its writes to the auditor.",
+    );
+    node.counter(
+        "closedts_audit_violations_total",
+        audit.violations,
+        "Writes that broke a promise.",
+    );
+    for (result, count) in [("checked", audit.checked), ("unchecked", audit.unchecked)] {
+        node.and("result", result).counter(
+            "closedts_audit_writes_total",
+            count,
+            "Other writes that the auditor is done with.",
+        );
+    }
+}
+
 fn record_process(process: &admin::Process) {
     let node = Series::default();
     node.gauge("process_resident_memory_bytes", process.resident_bytes as f64, "Resident memory.");
@@ -205,7 +227,9 @@ struct Series(Vec<Label>);
 
 impl Series {
     fn and(&self, label: &'static str, value: impl ToString) -> Self {
-        Self(self.0.iter().cloned().chain([Label::new(label, value.to_string())]).collect())
+        // The exporter takes a backslash for an escape that is already there, and may drop it.
+        let label = Label::new(label, value.to_string().replace('\\', "\\\\"));
+        Self(self.0.iter().cloned().chain([label]).collect())
     }
 
     fn gauge(&self, name: &'static str, value: impl Into<Option<f64>>, help: &'static str) {

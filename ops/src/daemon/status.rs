@@ -1,5 +1,6 @@
 //! One description of the sidecar, which every view of it is made from.
 
+use closedts_receiver::Findings;
 use closedts_sender::SenderStatus;
 use closedts_wire::{NodeId, Reason, Timestamp, api, quic::LinkHealth};
 
@@ -49,6 +50,7 @@ impl Sidecar {
             waiters: receiver.waiters as u64,
             follow_streams: receiver.followers as u64,
             process: Some(process()),
+            audit: Some(audit(receiver.auditing, &receiver.findings)),
         }
     }
 }
@@ -113,6 +115,27 @@ fn longest_active(sender: &SenderStatus) -> Vec<admin::ActiveRange> {
         active_seconds: Timestamp::wall().since(active.since).as_secs_f64(),
     });
     ranges.collect()
+}
+
+fn audit(on: bool, findings: &Findings) -> admin::Audit {
+    let recent = findings.recent.iter().map(|violation| admin::Violation {
+        range_id: violation.write.range.0,
+        sender: violation.sender.map(|node| node.0),
+        promise_lai: violation.promise.lai.0,
+        promise_closed: violation.promise.closed.0,
+        write_lai: violation.write.lai.0,
+        write_timestamp: violation.write.timestamp.0,
+        sentence: violation.to_string(),
+    });
+    let Findings { checked, unchecked, pending, violations, .. } = *findings;
+    admin::Audit {
+        on,
+        checked,
+        unchecked,
+        pending: pending as u64,
+        violations,
+        recent: recent.collect(),
+    }
 }
 
 fn lag(target: Option<&api::Target>, closed: Timestamp) -> Option<f64> {

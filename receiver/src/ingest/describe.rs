@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use closedts_wire::{Delta, NodeId, Promise, RangeId, Reason, Timestamp, Update};
+use closedts_wire::{Delta, GroupId, NodeId, Promise, RangeId, Reason, Timestamp, Update};
 
 use super::Ingest;
 use crate::table::{Claim, Entry};
@@ -63,6 +63,22 @@ impl Ingest {
             live.chain(self.fixed_promises(entry).map(Source::Kept)).collect()
         };
         self.table.inspect(range, describe).unwrap_or_default()
+    }
+
+    /// The range's promises that still move with their group.
+    pub(crate) fn standing(&self, range: RangeId) -> Vec<(NodeId, GroupId, Promise)> {
+        let standing = |claim: &Claim| {
+            let group = self.groups.get(claim.group);
+            Some((group.sender, group.id, self.table.promise_of(claim)?))
+        };
+        self.table
+            .inspect(range, |entry| self.live_claims(entry).filter_map(standing).collect())
+            .unwrap_or_default()
+    }
+
+    /// The range's other promises.
+    pub(crate) fn kept(&self, range: RangeId) -> Vec<Promise> {
+        self.table.inspect(range, |entry| self.fixed_promises(entry).collect()).unwrap_or_default()
     }
 
     /// Updates that make any copy of the table current.

@@ -7,7 +7,7 @@ use closedts_wire::{
     api::{self, verdict::Outcome},
     limits, runtime,
 };
-use tokio::{sync::SemaphorePermit, time::timeout};
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use tonic::Status;
 
 use super::Receiver;
@@ -30,8 +30,8 @@ impl Receiver {
         Ok(api::CheckResponse { verdicts })
     }
 
-    pub(super) fn admit_waiter(&self) -> Result<SemaphorePermit<'_>, Status> {
-        self.0.waiters.try_acquire().map_err(|_| {
+    pub(super) fn admit_waiter(&self) -> Result<OwnedSemaphorePermit, Status> {
+        self.0.waiters.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!("at most {} calls may wait", limits::WAITERS))
         })
     }
@@ -95,7 +95,7 @@ pub(super) fn limit_batch(size: usize) -> Result<(), Status> {
     Ok(())
 }
 
-pub(super) fn wait_of(wait: Option<impl TryInto<Duration>>) -> Result<Duration, Status> {
+fn wait_of(wait: Option<impl TryInto<Duration>>) -> Result<Duration, Status> {
     let wait = wait.map_or(Some(Duration::ZERO), |wait| wait.try_into().ok());
     wait.filter(|&wait| wait <= limits::WAIT).ok_or_else(|| {
         Status::invalid_argument(format!("wait must be from 0 to {} s", limits::WAIT.as_secs()))

@@ -1,7 +1,7 @@
 //! Binds the calls to tonic.
 
 use closedts_wire::{api, api::receiver_server::ReceiverServer, limits};
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Receiver;
@@ -19,6 +19,8 @@ impl Receiver {
 #[tonic::async_trait]
 impl api::receiver_server::Receiver for Receiver {
     type ReportStream = Replies<api::ReportAck>;
+    type CheckStreamStream = Replies<api::CheckResponse>;
+    type WatchStream = Replies<api::Watermark>;
     type FollowStream = Replies<api::Update>;
 
     async fn report(
@@ -30,6 +32,38 @@ impl api::receiver_server::Receiver for Receiver {
 
     async fn check(&self, request: Request<api::CheckRequest>) -> Reply<api::CheckResponse> {
         Receiver::check(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn check_stream(
+        &self,
+        requests: Request<Streaming<api::CheckRequest>>,
+    ) -> Reply<Self::CheckStreamStream> {
+        let receiver = self.clone();
+        let responses = requests.into_inner().and_then(move |request| {
+            let receiver = receiver.clone();
+            async move { Receiver::check(&receiver, request).await }
+        });
+        Ok(Response::new(responses.boxed()))
+    }
+
+    async fn negotiate(
+        &self,
+        request: Request<api::NegotiateRequest>,
+    ) -> Reply<api::NegotiateResponse> {
+        Receiver::negotiate(self, request.into_inner()).map(Response::new)
+    }
+
+    async fn watch(&self, request: Request<api::WatchRequest>) -> Reply<Self::WatchStream> {
+        Ok(Response::new(Receiver::watch(self.clone(), request.into_inner())?.boxed()))
+    }
+
+    async fn audit(
+        &self,
+        request: Request<Streaming<api::AppliedWrites>>,
+    ) -> Reply<api::AuditEnded> {
+        Receiver::audit(self, request.into_inner())
+            .await
+            .map(|()| Response::new(api::AuditEnded {}))
     }
 
     async fn follow(&self, _: Request<api::FollowRequest>) -> Reply<Self::FollowStream> {

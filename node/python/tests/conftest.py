@@ -1,0 +1,68 @@
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+BIN = os.environ["CLOSEDTS_BIN"]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.002)
+    return result
+
+
+def free_port(kind):
+    with socket.socket(socket.AF_INET, kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Sidecars:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, {}
+        subprocess.run([BIN, "init", folder, "--nodes", "2"], check=True, capture_output=True)
+        ports = {f":740{node}": f":{free_port(socket.SOCK_DGRAM)}" for node in (1, 2)}
+        ports |= {f":940{node}": ":0" for node in (1, 2)}
+        for config in folder.glob("*.toml"):
+            text = config.read_text()
+            for default, free in ports.items():
+                text = text.replace(default + '"', free + '"')
+            config.write_text(f'interval = "10ms"\n{text}[policies.regional]\nlag = "100ms"\n')
+
+    def start(self, node):
+        command = [BIN, "run", "--supervised", "--config", self.folder / f"node-{node}.toml"]
+        with open(self.folder / f"{node}.log", "a") as log:
+            self.processes[node] = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log)
+        eventually(lambda: self.ask(node, "status"))
+
+    def kill(self, node):
+        with self.processes.pop(node) as process:
+            process.kill()
+
+    def ask(self, node, *args):
+        command = [BIN, *args, "--json", "--socket", self.folder / f"node-{node}.sock"]
+        return json.loads(subprocess.run(command, capture_output=True).stdout or "null")
+
+    def log(self, node):
+        return (self.folder / f"{node}.log").read_text()
+
+
+@pytest.fixture
+def sidecars():
+    with tempfile.TemporaryDirectory() as folder:
+        sidecars = Sidecars(Path(folder))
+        try:
+            for node in (1, 2):
+                sidecars.start(node)
+            yield sidecars
+        finally:
+            for node in list(sidecars.processes):
+                sidecars.kill(node)
