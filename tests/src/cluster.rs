@@ -45,6 +45,16 @@ pub fn build(name: &str, variable: &str) -> PathBuf {
     })
 }
 
+/// Returns the exit code, standard output and standard error.
+pub fn closedts(folder: &Path, args: &[&str]) -> (Option<i32>, String, String) {
+    let output = Command::new(binary()).current_dir(folder).args(args).output().unwrap();
+    (
+        output.status.code(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -201,6 +211,15 @@ impl Sidecar {
         });
         self.process = None;
         status.unwrap()
+    }
+
+    /// Runs a command against this sidecar.
+    pub fn cli(&self, args: &[&str]) -> (Option<i32>, String, String) {
+        closedts(self.folder.path(), &[args, &["--config", &format!("{}.toml", self.id)]].concat())
+    }
+
+    pub fn links_up(&self) -> usize {
+        self.metric("closedts_peer_connected", &[]).unwrap_or(0.0) as usize
     }
 
     pub fn log(&self) -> String {

@@ -63,7 +63,20 @@ pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
     });
     let mut history = history.into_inner();
     history.stored = final_versions(&deployment, &history);
-    Report { counts: history.counts(), faults, violations: history.check() }
+    let (mut counts, mut violations) = (history.counts(), history.check());
+    for sidecar in &deployment.sidecars {
+        let audited =
+            sidecar.metric("closedts_audit_writes_total", &["\"checked\""]).unwrap_or(0.0);
+        *counts.entry("writes audited by the last sidecars").or_default() += audited as u64;
+        violations.extend(
+            sidecar
+                .log()
+                .lines()
+                .filter(|line| line.contains("promise was broken"))
+                .map(String::from),
+        );
+    }
+    Report { counts, faults, violations }
 }
 
 /// What each node has, once it has closed a timestamp above every write that a client saw.

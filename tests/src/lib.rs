@@ -3,6 +3,8 @@
 
 pub mod cluster;
 pub mod faults;
+pub mod fuzz;
+pub mod hardening;
 pub mod network;
 pub mod pipeline;
 pub mod promise;

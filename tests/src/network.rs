@@ -10,7 +10,7 @@ use std::{
 };
 
 use closedts_node::{Clock, Driver, Node};
-use closedts_receiver::{Feed, FollowerId};
+use closedts_receiver::{Feed, Findings, FollowerId};
 use closedts_sender::Publisher;
 use closedts_wire::{NodeId, Timestamp, api};
 use prost::Message;
@@ -95,6 +95,7 @@ impl Network {
         if host.attached.is_none() {
             host.publisher.restart();
             host.driver.attach();
+            self.feeds[id].start_audit();
             host.attached = Some(self.feeds[id].subscribe());
         }
     }
@@ -104,6 +105,7 @@ impl Network {
         let host = &mut self.hosts[id];
         let Some(follower) = host.attached.take() else { return false };
         self.feeds[id].unsubscribe(follower);
+        self.feeds[id].end_audit();
         host.driver.detach();
         host.promises.clear();
         true
@@ -181,6 +183,19 @@ impl Network {
         update.map(|update| host.driver.handle_update(update).unwrap()).is_some()
     }
 
+    /// The sidecar takes in the writes that its node has applied. Returns all that it has found.
+    pub fn audit(&mut self, id: usize) -> &Findings {
+        let (host, feed) = (&mut self.hosts[id], &mut self.feeds[id]);
+        let writes = host
+            .attached
+            .as_ref()
+            .and_then(|_| host.driver.poll_audit())
+            .unwrap_or_default()
+            .writes;
+        writes.iter().for_each(|write| feed.audit(write.into()));
+        feed.findings()
+    }
+
     /// A whole tick, as far as the sidecar. Returns the Promises.
     pub fn close(&mut self, host: usize) -> Vec<api::Promise> {
         self.begin_tick(host);
@@ -212,5 +227,6 @@ fn start_node(
 ) -> (Node, Driver) {
     let wall = wall.clone();
     let clock = Clock::new(move || Timestamp(wall.load(Ordering::Relaxed)), max_offset);
-    Node::with_incarnation(NodeId(id as u64), incarnation, clock)
+    let (node, driver) = Node::with_incarnation(NodeId(id as u64), incarnation, clock);
+    (node, driver.with_audit())
 }

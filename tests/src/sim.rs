@@ -59,6 +59,7 @@ const MOVES: &[Move] = &[
     (World::continue_read, 120, false),
     (World::snapshot, 10, false),
     (World::resend, 10, false),
+    (World::audit, 20, false),
     (World::transfer, 8, true),
     (World::split, 8, true),
     (World::merge, 40, true),
@@ -260,6 +261,11 @@ impl World {
         }
     }
 
+    /// No promise is ever broken here, so any alarm is a false one.
+    fn audit(&mut self, host: usize) {
+        assert_eq!(self.network.audit(host).recent.front(), None, "the auditor raised an alarm");
+    }
+
     fn stall(&mut self, host: usize) {
         let until = self.now + self.millis(100..=1000);
         if self.rng.random() {
@@ -277,6 +283,7 @@ impl World {
             0 => self.network.disconnect(host, to),
             1 => self.network.detach(host),
             _ => {
+                self.audit(host);
                 self.network.restart_sidecar(host);
                 true
             }

@@ -1,19 +1,8 @@
 //! The binary, as an operator runs it.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    process::{Command, Output},
-};
+use std::{fs, os::unix::fs::PermissionsExt};
 
-use closedts_tests::cluster::{Signal, binary, cluster, planned};
-
-fn closedts(folder: &Path, args: &[&str]) -> (Option<i32>, String, String) {
-    let Output { status, stdout, stderr } =
-        Command::new(binary()).current_dir(folder).args(args).output().unwrap();
-    (status.code(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
-}
+use closedts_tests::cluster::{Signal, closedts, cluster, eventually, planned};
 
 #[test]
 fn sigterm_and_ctrl_c_exit_cleanly_with_calls_open() {
@@ -47,9 +36,7 @@ fn certs_adds_nodes_under_the_same_ca_and_overwrites_nothing() {
     }
     a.start();
     b.start();
-    closedts_tests::cluster::eventually("they connect", || {
-        a.metric("closedts_peer_connected", &[]) == Some(2.0)
-    });
+    eventually("they connect", || a.links_up() == 2);
 }
 
 #[test]
@@ -145,30 +132,4 @@ fn a_bad_config_is_refused_before_anything_binds() {
         assert_eq!((code, &*output), (Some(2), ""));
         assert!(!a.path("1.sock.lock").exists());
     }
-}
-
-#[test]
-fn the_demo_serves_reads_and_none_is_stale() {
-    let (code, summary, progress) =
-        closedts(&std::env::temp_dir(), &["demo", "--duration", "1100ms"]);
-    assert_eq!(code, Some(0), "{progress}{summary}");
-    assert!(
-        progress.contains("followers trail") && summary.contains("100,000 on 3 nodes"),
-        "{progress}{summary}"
-    );
-}
-
-#[test]
-fn the_demos_checker_catches_a_store_that_breaks_its_promise() {
-    let (code, _, error) =
-        closedts(&std::env::temp_dir(), &["demo", "--duration", "2s", "--break-promises"]);
-    assert_eq!(code, Some(1), "{error}");
-    assert!(error.contains("stale reads. The first: a read at"), "{error}");
-}
-
-#[test]
-fn a_demo_that_serves_no_read_fails() {
-    let (code, _, error) = closedts(&std::env::temp_dir(), &["demo", "--duration", "0s"]);
-    assert_eq!(code, Some(1), "{error}");
-    assert!(error.contains("no follower served a read"), "{error}");
 }

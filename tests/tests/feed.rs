@@ -133,3 +133,28 @@ fn an_automatic_lead_follows_the_round_trip_without_flapping() {
         assert_eq!(lead(&policies), expected, "after {round_trip} ms");
     }
 }
+
+#[test]
+fn a_follower_that_stops_reading_catches_up_with_the_newest_state() {
+    let mut pair = Pair::new([]);
+    pair.send(lead((1..=100).map(|range| (range, 5))).close(1));
+    let (follower, mut copy) = (pair.follower.feed.subscribe(), Follower::default());
+    [(1, 5000), (2, 5), (3, 5)].into_iter().for_each(|(range, lai)| copy.applied(range, lai));
+    let mut catch_up = |pair: &mut Pair| {
+        let updates: Vec<_> =
+            std::iter::from_fn(|| pair.follower.feed.poll_update(&follower)).collect();
+        updates.iter().for_each(|update| {
+            copy.feed.handle_delta(update.sender, update.delta.clone()).unwrap()
+        });
+        (
+            updates.iter().map(|update| update.delta.entries()).sum::<usize>(),
+            [1, 2, 3].map(|range| copy.closed(range)),
+        )
+    };
+    assert_eq!(catch_up(&mut pair), (100, [1, 1, 1]));
+    pair.send(close(2).dropped(2));
+    (6..=5000).for_each(|lai| _ = pair.send(close(lai).inactive(1, lai)));
+    let (entries, closed) = catch_up(&mut pair);
+    assert!(entries < 10, "{entries} entries were replayed");
+    assert_eq!(closed, [5000, 1, 5000]);
+}

@@ -257,3 +257,114 @@ fn a_replaced_calls_replicas_are_forgotten_even_while_its_last_report_is_applied
         block_on(store.receiver().report(futures_util::stream::pending())).unwrap();
     assert_eq!(store.verdict(7, 100).outcome(), Outcome::NoReplica);
 }
+
+#[test]
+fn a_stream_of_checks_is_answered_in_order() {
+    let [a] = cluster();
+    let store = a.store();
+    let (publish, _report) = (store.publish(), store.report([(7, 5)]));
+    publish.send(lead([(7, 5)]).close(100));
+    let request = |at, wait: Duration| api::CheckRequest {
+        reads: vec![read(7, at)],
+        wait: wait.try_into().ok(),
+    };
+    let requests =
+        futures_util::stream::iter([request(100, PATIENCE), request(101, Duration::ZERO)]);
+    let mut responses = block_on(store.receiver().check_stream(requests)).unwrap().into_inner();
+    let mut next =
+        || block_on(responses.message()).unwrap().map(|response| response.verdicts[0].outcome());
+    assert_eq!([next(), next(), next()], [Some(Outcome::Serve), Some(Outcome::NotClosed), None]);
+}
+
+#[test]
+fn negotiate_and_watch_take_the_lowest_closed_timestamp() {
+    let [a] = cluster();
+    let store = a.store();
+    let (publish, report) = (store.publish(), store.report([(1, 5), (2, 5)]));
+    publish.send(lead([(1, 5), (2, 5)]).close(100));
+    publish.send(close(200).active_at(2, 5, 150));
+    store.reaches(1, 200);
+    let negotiate = |ranges: &[u64], oldest| {
+        block_on(
+            store.receiver().negotiate(api::NegotiateRequest { range_ids: ranges.into(), oldest }),
+        )
+        .map(|r| r.into_inner())
+    };
+    assert_eq!(negotiate(&[1, 2], 150).unwrap().timestamp, 150);
+    let stale = negotiate(&[1, 2], 151).unwrap();
+    assert_eq!((stale.timestamp, stale.stale_range_id, stale.verdict.unwrap().closed), (0, 2, 150));
+    assert_eq!(negotiate(&[], 1).unwrap_err().code(), Code::InvalidArgument);
+
+    let watch = || {
+        block_on(store.receiver().watch(api::WatchRequest { range_ids: vec![1, 2] }))
+            .unwrap()
+            .into_inner()
+    };
+    let (mut watermarks, cancelled) = (watch(), watch());
+    until_waiting(&a, 2.0);
+    drop(cancelled);
+    until_waiting(&a, 1.0);
+    let mut next = || {
+        block_on(watermarks.message())
+            .map(|mark| mark.unwrap().closed)
+            .map_err(|status| status.code())
+    };
+    assert_eq!(next(), Ok(150));
+    publish.send(close(300).inactive(2, 5));
+    assert_eq!(next(), Ok(300));
+    drop(report);
+    assert_eq!(next(), Err(Code::NotFound));
+}
+
+#[test]
+fn follow_gives_the_current_state_and_then_changes_that_name_no_idle_range() {
+    let [a, b] = cluster();
+    let (publish, _report) = (a.store().publish(), b.store().report([(7, 5)]));
+    publish.send(lead([(7, 5), (8, 5)]).close(100));
+    b.store().reaches(7, 100);
+    let mut updates =
+        block_on(b.store().receiver().follow(api::FollowRequest {})).unwrap().into_inner();
+    assert!(block_on(updates.message()).unwrap().unwrap().restart_all);
+    let mut from_a = || loop {
+        let update = block_on(updates.message()).unwrap().unwrap();
+        if update.sender == 1 {
+            let group = &update.groups.iter().find(|group| group.closed != 0).unwrap();
+            return (group.range_ids.len(), group.lais.clone(), group.closed);
+        }
+    };
+    assert_eq!(from_a(), (2, vec![5, 5], 100));
+    publish.send(close(200));
+    assert_eq!(from_a(), (0, vec![], 200));
+    publish.send(close(300).inactive(8, 9));
+    assert_eq!(from_a(), (1, vec![9], 300));
+}
+
+#[test]
+fn the_socket_serves_health_and_reflection() {
+    use tonic_health::pb::{
+        HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+    };
+    use tonic_reflection::pb::v1::{
+        ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+        server_reflection_request::MessageRequest,
+    };
+    let [a] = cluster();
+    let health =
+        block_on(HealthClient::new(a.store().0).check(HealthCheckRequest::default())).unwrap();
+    assert_eq!(health.get_ref().status(), ServingStatus::Serving);
+    let list = ServerReflectionRequest {
+        host: String::new(),
+        message_request: Some(MessageRequest::ListServices(String::new())),
+    };
+    let mut reflection = ServerReflectionClient::new(a.store().0);
+    let mut answers =
+        block_on(reflection.server_reflection_info(futures_util::stream::iter([list])))
+            .unwrap()
+            .into_inner();
+    let services = format!("{:?}", block_on(answers.message()).unwrap());
+    assert!(
+        ["closedts.v1.Sender", "closedts.v1.Receiver", "closedts.admin.v1.Admin"]
+            .iter()
+            .all(|name| services.contains(name))
+    );
+}

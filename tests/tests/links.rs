@@ -15,10 +15,6 @@ use closedts_wire::{
 use futures_util::stream;
 use tokio::task::JoinHandle;
 
-fn links_up(sidecar: &Sidecar) -> Option<f64> {
-    sidecar.metric("closedts_peer_connected", &[])
-}
-
 /// Dials `to` as node `claimed`, with the certificate of node 1, and sends the deltas.
 fn impersonate(claimed: u64, to: &Sidecar, deltas: Vec<Delta>) -> JoinHandle<LinkError> {
     let [ca, cert, key] =
@@ -83,9 +79,9 @@ fn a_silent_peer_is_dropped_and_then_resumes_from_the_current_state() {
     let [a, b] = cluster();
     let (publish, _report) = (a.store().publish(), b.store().report([(7, 6)]));
     publish.send(lead([(7, 5)]).close(100));
-    eventually("both links are up", || links_up(&a) == Some(2.0));
+    eventually("both links are up", || a.links_up() == 2);
     b.signal(Signal::STOP);
-    eventually("both links are down", || links_up(&a) == Some(0.0));
+    eventually("both links are down", || a.links_up() == 0);
     assert!(a.log().contains("the peer fell silent"));
     publish.send(close(200).inactive(7, 6));
     b.signal(Signal::CONT);
@@ -97,7 +93,7 @@ fn either_end_may_be_killed() {
     let [mut a, mut b] = cluster();
     let publish = a.store().publish();
     publish.send(lead([(7, 5)]).close(100));
-    eventually("both links are up", || links_up(&a) == Some(2.0));
+    eventually("both links are up", || a.links_up() == 2);
     b.stop(Signal::KILL);
     b.start();
     let _report = b.store().report([(7, 5)]);
@@ -144,4 +140,18 @@ fn a_senders_identity_comes_from_its_certificate() {
         b.metric("closedts_peers_refused_total", &["identity"]) == Some(1.0)
     });
     assert_eq!(b.store().verdict(7, 1).closed, 0);
+}
+
+#[test]
+fn a_peers_text_stays_text_in_metrics_on_the_page_and_in_the_terminal() {
+    let [_, mut b] = planned();
+    b.start();
+    let mut delta = group(true, 100);
+    delta.groups[0].create = Some("<b>\"x\\\n\u{1b}[2J".into());
+    let _peer = impersonate(1, &b, vec![delta]);
+    eventually("it arrives", || {
+        b.metric("closedts_group_members", &[r#"policy="<b>\"x\\\n"#]) == Some(1.0)
+    });
+    assert!(b.get("/").unwrap().contains("&lt;b&gt;&quot;x"));
+    assert!(b.cli(&["status"]).1.contains(r#"<b>"x\\n\u{1b}[2J"#));
 }

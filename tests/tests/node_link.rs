@@ -70,3 +70,18 @@ fn a_write_never_waits_for_a_sidecar_that_hangs() {
         sidecars[1].store().verdict(7, 1).outcome() == Outcome::NoReplica
     });
 }
+
+#[test]
+fn refusals_in_the_stores_process_reach_the_sidecars_metrics() {
+    let (mut sidecars, stores, _) = stores();
+    let read = Read::at(closedts_node::Timestamp::MAX);
+    assert!(
+        stores[1].range.check(&read).is_err() && stores[1].node.check(RangeId(8), &read).is_err()
+    );
+    sidecars[1].start();
+    for outcome in ["not_closed", "no_replica"] {
+        eventually(outcome, || {
+            sidecars[1].metric("closedts_store_refusals_total", &[outcome]) == Some(1.0)
+        });
+    }
+}

@@ -33,6 +33,7 @@ fn sim_fixed_seeds_are_clean_and_reach_every_event() {
         "stream broken",
         "takeover",
         "thaw",
+        "write audited",
         "write retried",
     ] {
         assert!(counts.get(event) > Some(&20), "{event}: {:?}", counts.get(event));

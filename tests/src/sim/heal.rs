@@ -29,6 +29,8 @@ impl World {
         }
         for host in 0..self.stores.len() {
             self.read_at_the_edge(host);
+            self.audit(host);
+            *self.counts.entry("write audited").or_default() += self.network.audit(host).checked;
             assert!(
                 !self.stores[host].readers.iter().any(Reader::waits_for_writes),
                 "a read waits for ever"

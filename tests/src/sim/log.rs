@@ -181,7 +181,10 @@ impl World {
                     );
                 }
                 Some(Effect::Merged(right)) => replicas.remove(&right).unwrap().range.remove(),
-                Some(Effect::Wrote(timestamp)) => outcomes.push((entry.clone(), Some(timestamp))),
+                Some(Effect::Wrote(timestamp)) => {
+                    self.network.hosts[host].node.audit(&entry.command);
+                    outcomes.push((entry.clone(), Some(timestamp)));
+                }
                 Some(Effect::Rejected(_)) => outcomes.push((entry.clone(), None)),
                 Some(Effect::Other) => {}
             }

@@ -60,7 +60,7 @@ pub fn serve(nodes: &[SocketAddr], options: Options) -> Result<()> {
     let offset = options.clock_offset_ms * 1_000_000;
     let clock = Clock::new(move || Timestamp::wall().offset(offset), options.max_clock_offset);
     let (node, driver) = Node::new(NodeId(options.id), clock);
-    let _link = driver.connect(&options.sidecar)?;
+    let _link = driver.with_audit().connect(&options.sidecar)?;
 
     let own =
         nodes.get((options.id as usize).wrapping_sub(1)).context("--id is not among --nodes")?;

@@ -52,6 +52,7 @@ impl Engine {
             (Err(rejected), _) => return Ok(Response::Refused(rejected.to_string())),
             (Ok(Applied::Write(timestamp)), Data::Put { key, value, local_timestamp }) => {
                 put_versions(batch, &[Version { key, timestamp, value, local_timestamp }])?;
+                self.node.audit(command);
                 return Ok(Response::Written(timestamp));
             }
             (Ok(Applied::Split(new)), Data::Split { key }) => self.split(batch, range, new, key)?,

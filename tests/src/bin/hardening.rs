@@ -1,0 +1,38 @@
+//! The long fault runs: `hardening [NAME...]`. With no name it runs them all.
+
+use std::{env, panic::catch_unwind, process::ExitCode, time::Duration};
+
+use closedts_tests::hardening::{environment, limits, network, slow_consumers, soak};
+
+const RUNS: [(&str, fn()); 12] = [
+    ("partitions", network::partitions),
+    ("dead-peers", network::dead_peers),
+    ("lossy-link", network::lossy_link),
+    ("slow-snapshot", network::slow_snapshot),
+    ("slow-peers", slow_consumers::peers),
+    ("slow-store", slow_consumers::store),
+    ("late-names", environment::late_names),
+    ("clock-steps", environment::clock_steps),
+    ("no-descriptors", environment::no_descriptors),
+    ("ranges-and-leases", limits::ranges_and_leases),
+    ("waiters", limits::waiters),
+    ("soak", || soak::run(Duration::from_secs(30 * 60))),
+];
+
+fn main() -> ExitCode {
+    let (wanted, names): (Vec<_>, _) = (env::args().skip(1).collect(), RUNS.map(|(name, _)| name));
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("there is no run {unknown:?}; choose from {}", names.join(", "));
+        return ExitCode::from(2);
+    }
+    let runs = RUNS
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name));
+    let failed = runs.filter(|(name, run)| {
+        println!("== {name}");
+        catch_unwind(run).is_err()
+    });
+    let failed: Vec<_> = failed.map(|(name, _)| name).collect();
+    println!("failed: {failed:?}");
+    ExitCode::from(u8::from(!failed.is_empty()))
+}

@@ -1,0 +1,99 @@
+//! Faults of the machine. Each is confined to the sidecar's own process or mount namespace.
+
+use std::{
+    fs, net::TcpStream, os::unix::net::UnixStream, process::Command, sync::atomic::Ordering,
+    thread::sleep, time::Duration,
+};
+
+use super::rig::{Rig, reconnects};
+use crate::cluster::{Sidecar, binary, eventually};
+
+/// `wrapper` ends with a shell, which runs `script` and then the sidecar.
+fn start_under(sidecar: &mut Sidecar, wrapper: &[&str], script: &str) {
+    sidecar.write_config(&sidecar.config());
+    let mut command = Command::new(wrapper[0]);
+    command.current_dir(sidecar.path("")).args(&wrapper[1..]);
+    command.args(["-c", &format!("{script} && exec \"$0\" \"$@\"")]).arg(binary());
+    sidecar.start_with(command);
+}
+
+/// It needs `unshare`, and permission to make a user namespace.
+pub fn late_names() {
+    let mut rig = Rig::plan(2);
+    let address = std::mem::take(&mut rig.sidecars[0].peers[1].1);
+    let (host, port) = address.split_once(':').unwrap();
+    rig.sidecars[0].peers[1].1 = format!("late.test:{port}");
+    let hosts = rig.sidecars[0].path("hosts");
+    fs::write(&hosts, "").unwrap();
+    fs::write(rig.sidecars[0].path("nsswitch"), "hosts: files\n").unwrap();
+    let own_names = "mount --bind hosts /etc/hosts && mount --bind nsswitch /etc/nsswitch.conf";
+    start_under(&mut rig.sidecars[0], &["unshare", "--map-root-user", "--mount", "sh"], own_names);
+    eventually("the name fails", || rig.sidecars[0].log().contains("cannot resolve late.test"));
+    sleep(Duration::from_secs(3));
+    rig.sidecars[1].start();
+    fs::write(&hosts, format!("{host} late.test\n")).unwrap();
+    rig.recovers("a peer and its name came to exist");
+}
+
+/// It needs `faketime`.
+pub fn clock_steps() {
+    let mut rig = Rig::plan(2);
+    let offset = rig.sidecars[0].path("faketime");
+    fs::write(&offset, "+0").unwrap();
+    let from_file = "unset FAKETIME && export FAKETIME_TIMESTAMP_FILE=faketime FAKETIME_NO_CACHE=1";
+    start_under(
+        &mut rig.sidecars[0],
+        &["faketime", "-m", "--exclude-monotonic", "-f", "+0", "sh"],
+        from_file,
+    );
+    rig.sidecars[1].start();
+    rig.recovery();
+    rig.under_churn(1000, 1000, |rig| {
+        for seconds in [-3600, 3600] {
+            let step = |seconds: i64| {
+                fs::write(offset.with_extension("new"), format!("{seconds:+}")).unwrap();
+                fs::rename(offset.with_extension("new"), &offset).unwrap();
+                rig.stores.skew.store(seconds * 1_000_000_000, Ordering::Relaxed);
+            };
+            step(seconds);
+            let seen =
+                || rig.sidecars[1].metric("closedts_peer_clock_offset_seconds", &[]).unwrap_or(0.0);
+            eventually("the peer sees the step", || (seen() - seconds as f64).abs() < 1.0);
+            sleep(Duration::from_secs(3));
+            step(0);
+            rig.recovers(&format!("a clock came back from a step of {seconds} s"));
+        }
+        assert_eq!(reconnects(&rig.sidecars), 0.0);
+    });
+}
+
+pub fn no_descriptors() {
+    let mut rig = Rig::plan(2);
+    start_under(&mut rig.sidecars[0], &["sh"], "ulimit -n 64");
+    rig.sidecars[1].start();
+    rig.recovery();
+    let sidecar = &rig.sidecars[0];
+    let held: Vec<_> = (0..60)
+        .map(|_| {
+            (
+                UnixStream::connect(sidecar.socket()).unwrap(),
+                TcpStream::connect(sidecar.http).unwrap(),
+            )
+        })
+        .collect();
+    let pid = sidecar.process.as_ref().unwrap().0.id();
+    eventually("it has none left", || {
+        fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() == 64
+    });
+    let [p99, _] = rig.staleness(1, Duration::from_secs(5));
+    drop(held);
+    eventually("it serves again", || {
+        sidecar.metric("closedts_config_reload_ok", &[]) == Some(1.0)
+            && sidecar.cli(&["status"]).0 == Some(0)
+    });
+    println!(
+        "with no file descriptors left, a follower trails by p99 {p99:.1?}, and the log grows to {} lines",
+        sidecar.log().lines().count()
+    );
+    assert!(p99 < Duration::from_millis(100) && sidecar.log().lines().count() < 20);
+}

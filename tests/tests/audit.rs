@@ -1,0 +1,86 @@
+//! The auditor. The simulator and the fault run show that it raises no false alarm.
+
+use closedts_receiver::{AppliedWrite, Findings};
+use closedts_tests::{
+    pipeline::Pair,
+    promise::{Draft, close, lead},
+};
+use closedts_wire::{Lai, RangeId, Timestamp, limits};
+
+/// Range 7 has closed 100 at LAI 5.
+fn audited() -> Pair {
+    let mut pair = Pair::new([(7, 5)]);
+    pair.follower.feed.start_audit();
+    pair.send(lead([(7, 5)]).close(100));
+    pair
+}
+
+fn write(pair: &mut Pair, range: u64, lai: u64, at: u64) {
+    pair.follower.feed.audit(AppliedWrite {
+        range: RangeId(range),
+        lai: Lai(lai),
+        timestamp: Timestamp(at),
+    });
+}
+
+/// (violations, checked, unchecked, pending)
+fn counts(pair: &Pair) -> (u64, u64, u64, usize) {
+    let Findings { violations, checked, unchecked, pending, .. } = *pair.follower.feed.findings();
+    (violations, checked, unchecked, pending)
+}
+
+#[test]
+fn a_broken_promise_is_named_once_whichever_arrives_first_and_verdicts_do_not_change() {
+    let promises: [&[Draft]; 3] = [
+        &[close(150)],
+        &[close(150), close(300).inactive(7, 6), close(400).inactive(7, 7)],
+        &[close(300).active_at(7, 5, 150)],
+    ];
+    for (promises, write_first) in
+        promises.iter().flat_map(|promises| [(promises, true), (promises, false)])
+    {
+        let (mut pair, mut unaudited) = (audited(), audited());
+        if write_first {
+            write(&mut pair, 7, 6, 150);
+        }
+        for pair in [&mut pair, &mut unaudited] {
+            pair.follower.applied(7, 7);
+            promises.iter().for_each(|promise| _ = pair.send(promise.clone()));
+        }
+        if !write_first {
+            write(&mut pair, 7, 6, 150);
+        }
+        let named =
+            "range 7: node 1 promised no write at or below 150 after LAI 5, but LAI 6 wrote at 150";
+        assert_eq!(pair.follower.feed.findings().recent[0].to_string(), named);
+        assert_eq!((counts(&pair), pair.closed(7)), ((1, 0, 0, 0), unaudited.closed(7)));
+    }
+}
+
+#[test]
+fn a_write_above_the_promise_or_within_its_lai_is_no_violation() {
+    let mut pair = audited();
+    write(&mut pair, 7, 6, 151);
+    pair.send(close(150));
+    assert_eq!(counts(&pair), (0, 0, 0, 1));
+    pair.send(close(200).inactive(7, 7));
+    write(&mut pair, 7, 7, 160);
+    assert_eq!(counts(&pair), (0, 2, 0, 0));
+}
+
+#[test]
+fn it_says_how_much_it_could_not_check_and_stays_bounded() {
+    let mut pair = audited();
+    write(&mut pair, 7, 5, 50);
+    assert_eq!(counts(&pair), (0, 0, 1, 0), "the promises before LAI 5 were never seen");
+    (0..limits::AUDITED_RANGES as u64 + 10).for_each(|range| write(&mut pair, 100 + range, 1, 50));
+    assert_eq!(counts(&pair), (0, 0, 11, limits::AUDITED_RANGES));
+    (0..limits::AUDITED_WRITES as u64).for_each(|lai| write(&mut pair, 1000, 2 + lai, 50));
+    assert_eq!(counts(&pair).3, limits::AUDITED_WRITES);
+    pair.follower.feed.end_audit();
+    write(&mut pair, 7, 6, 1);
+    assert_eq!(
+        counts(&pair),
+        (0, 0, (11 + limits::AUDITED_RANGES + limits::AUDITED_WRITES) as u64, 0)
+    );
+}
