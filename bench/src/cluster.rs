@@ -11,7 +11,7 @@ use closedts_node::{
 };
 use rand::{Rng, distr::weighted::WeightedIndex, prelude::Distribution};
 
-use crate::{Leases, LoadError, Workload, checker::Checker, range_ids};
+use crate::{Leases, LoadError, Workload, any_lai, checker::Checker, range_ids};
 
 /// Longer than the longest lead.
 const LEASE: Duration = Duration::from_secs(60);
@@ -73,7 +73,8 @@ impl Cluster {
         let weights = WeightedIndex::new(workload.policies.iter().map(|(_, weight)| weight))?;
         for id in range_ids(workload.ids, workload.ranges, rng) {
             let policy = weights.sample(rng);
-            cluster.create(RangeId(id), &workload.policies[policy].0)?;
+            cluster
+                .create(&RangeState::at(RangeId(id), any_lai(rng)), &workload.policies[policy].0)?;
             cluster.policies.push(policy as u8);
         }
         Ok(cluster)
@@ -156,7 +157,7 @@ impl Cluster {
         }
     }
 
-    fn create(&mut self, id: RangeId, policy: &str) -> Result<(), LoadError> {
+    fn create(&mut self, state: &RangeState, policy: &str) -> Result<(), LoadError> {
         let first = self.ranges();
         let homes: Vec<_> = (first..first + self.copies).map(|n| n % self.nodes.len()).collect();
         let settings =
@@ -164,7 +165,7 @@ impl Cluster {
         // A lone store stands for a whole cluster, so its sidecar's peers all hear of its ranges.
         let settings = if self.nodes.len() == 1 { Settings::policy(policy) } else { settings };
         for &node in &homes {
-            let state = RangeState::new(id);
+            let state = state.clone();
             let range = self.nodes[node].open(&state, &settings)?;
             self.replicas.push(Replica { node, range, state, writes: 0 });
         }

@@ -13,4 +13,4 @@ mod workload;
 
 pub use measure::{Percentiles, Sample, Summary};
 pub use run::{LoadError, Run};
-pub use workload::{Ids, Leases, Skew, Workload, range_ids};
+pub use workload::{Ids, Leases, Skew, Workload, any_lai, range_ids};

@@ -21,15 +21,21 @@ pub(crate) struct Probe {
 
 impl Probe {
     pub(crate) fn run(&self, latencies: &Mutex<Latencies>, stop: &AtomicBool) {
+        let interval = self.leaseholder.status().interval.unwrap_or(NOTICE_STOP);
+        // The target moves with the clock, so its lead over a timestamp is that timestamp's age.
+        let age = |closed| self.leaseholder.target(&self.policy).unwrap_or_default().since(closed);
+        // Ticks that were skipped or merged count too, or a stall would be one sample among many.
+        let record = |newest: Duration, ticks: f64| {
+            (0..ticks as u32).for_each(|older| latencies.lock().record(newest + interval * older));
+        };
         let mut closed = self.follower.closed();
         while !stop.load(Ordering::Relaxed) {
             let next = Read::at(closed.next());
             if let Ok(newer) = self.follower.wait_blocking(&next, Instant::now() + NOTICE_STOP) {
-                // The target moves with the clock, so its lead over the timestamp is the latter's age.
-                let target = self.leaseholder.target(&self.policy).unwrap_or_default();
-                latencies.lock().record(target.since(newer));
+                record(age(newer), newer.since(closed).div_duration_f64(interval).round().max(1.0));
                 closed = newer;
             }
         }
+        record(interval, age(closed).div_duration_f64(interval) - 1.0);
     }
 }

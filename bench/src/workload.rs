@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use closedts_node::Lai;
 use foldhash::HashSet;
 use rand::{Rng, RngExt};
 use serde::Serialize;
@@ -76,4 +77,9 @@ pub fn range_ids(ids: Ids, count: usize, rng: &mut impl Rng) -> Vec<u64> {
     let mut seen = HashSet::default();
     let drawn = std::iter::repeat_with(|| rng.random_range(1..=highest));
     drawn.filter(|&id| seen.insert(id)).take(count).collect()
+}
+
+/// A LAI that is log-uniform in 10..1,000,000.
+pub fn any_lai(rng: &mut impl Rng) -> Lai {
+    Lai(10f64.powf(rng.random_range(1.0..6.0)) as u64)
 }

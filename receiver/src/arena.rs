@@ -6,7 +6,7 @@ use crate::Replica;
 
 const CHUNK: usize = if cfg!(test) { 4 } else { 1024 };
 const CHUNKS_PER_PAGE: usize = 256;
-const PAGES: usize = if cfg!(test) { 1 } else { 256 };
+const PAGES: usize = if cfg!(test) { 2 } else { 256 };
 
 const _: () = assert!(cfg!(test) || CHUNK * CHUNKS_PER_PAGE * PAGES == limits::TABLE_RANGES);
 

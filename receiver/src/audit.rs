@@ -3,7 +3,10 @@
 //! A write breaks a promise if its LAI is above the promise's and its timestamp is not. Both are
 //! facts that never change, so whatever the auditor has forgotten, what it does report is true.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem::take,
+};
 
 use closedts_wire::{Delta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp, limits};
 use foldhash::HashMap;
@@ -63,16 +66,21 @@ type Made = (Option<NodeId>, Promise);
 pub(crate) struct Auditor {
     ranges: HashMap<RangeId, History>,
     oldest_first: VecDeque<RangeId>,
-    /// Writes that a group would rule out by reaching their timestamp, unless their range moves on.
-    alarms: BTreeSet<(NodeId, GroupId, AppliedWrite)>,
+    /// For each group of a range with waiting writes, the timestamp that would rule one out.
+    alarms: BTreeSet<Alarm>,
 }
+
+type Alarm = (NodeId, GroupId, Timestamp, RangeId);
 
 #[derive(Default)]
 struct History {
     /// Promises that have ended, oldest first. The table soon drops them.
     promises: VecDeque<Made>,
-    /// In LAI order.
-    pending: VecDeque<AppliedWrite>,
+    /// Writes that await a promise at their LAI or above.
+    pending: Vec<AppliedWrite>,
+    /// The earliest write that has had such a promise while another sender stands at a lower LAI.
+    witness: Option<AppliedWrite>,
+    alarms: Vec<Alarm>,
 }
 
 impl Findings {
@@ -96,7 +104,7 @@ impl Auditor {
         findings: &mut Findings,
     ) {
         let promises = self.promises(write.range, ingest);
-        if findings.judge(write, &promises) {
+        if write.timestamp == Timestamp::NONE || findings.judge(write, &promises) {
             return;
         }
         let knows = |side: fn(&Lai, &Lai) -> bool| {
@@ -109,14 +117,18 @@ impl Auditor {
             } else {
                 &mut findings.unchecked
             } += 1;
-        } else if findings.pending.max(self.alarms.len()) >= limits::AUDITED_WRITES {
-            findings.unchecked += 1;
-        } else {
-            let pending = &mut self.history(write.range, findings).pending;
-            pending.insert(pending.partition_point(|earlier| earlier.lai <= write.lai), write);
+            let witness = &mut self.history(write.range, findings).witness;
+            *witness = earliest_exposed(
+                witness.iter().copied().chain([write]),
+                &ingest.standing(write.range),
+            );
+        } else if findings.pending < limits::AUDITED_WRITES {
+            self.history(write.range, findings).pending.push(write);
             findings.pending += 1;
-            self.set_alarms(write, ingest);
+        } else {
+            return findings.unchecked += 1;
         }
+        self.set_alarms(write.range, &[write], ingest);
     }
 
     /// Notes the promises that a delta ends or makes, before the table can drop them.
@@ -127,9 +139,6 @@ impl Auditor {
         ingest: &Ingest,
         findings: &mut Findings,
     ) {
-        if delta.restart {
-            self.alarms.retain(|&(node, ..)| node != sender);
-        }
         let ended = delta.ranges().filter_map(|range| {
             let standing = ingest.standing(range).into_iter().find(|&(node, ..)| node == sender)?;
             Some((range, standing.2))
@@ -151,52 +160,48 @@ impl Auditor {
         let mut suspects: BTreeSet<_> =
             delta.ranges().filter(|range| self.ranges.contains_key(range)).collect();
         for group in &delta.groups {
-            let first = AppliedWrite { timestamp: Timestamp::NONE, range: RangeId(0), lai: Lai(0) };
-            let last = AppliedWrite {
-                timestamp: group.closed,
-                range: RangeId(u64::MAX),
-                lai: Lai(u64::MAX),
-            };
-            let rung = self
-                .alarms
-                .extract_if((sender, group.id, first)..=(sender, group.id, last), |_| true);
-            let is_pending = |write: &AppliedWrite| {
-                let oldest =
-                    self.ranges.get(&write.range).and_then(|history| history.pending.front());
-                oldest.is_some_and(|oldest| oldest.lai <= write.lai)
-            };
-            suspects
-                .extend(rung.map(|(.., write)| write).filter(is_pending).map(|write| write.range));
+            let reached = (sender, group.id, Timestamp::NONE, RangeId(0))
+                ..=(sender, group.id, group.closed, RangeId(u64::MAX));
+            suspects.extend(self.alarms.range(reached).map(|&(.., range)| range));
         }
         suspects.into_iter().for_each(|range| self.review(range, ingest, findings));
     }
 
-    /// Judges a range's pending writes by all that is now known.
+    /// Judges a range's waiting writes by all that is now known.
     fn review(&mut self, range: RangeId, ingest: &Ingest, findings: &mut Findings) {
-        let pending =
-            self.ranges.get_mut(&range).map(|history| std::mem::take(&mut history.pending));
-        let Some(mut pending) = pending.filter(|pending| !pending.is_empty()) else { return };
         let promises = self.promises(range, ingest);
         let newest = promises.iter().map(|(_, promise)| promise.lai).max();
-        findings.pending -= pending.len();
-        pending.retain(|&write| {
-            let (broke, settled) = (findings.judge(write, &promises), Some(write.lai) <= newest);
-            findings.checked += u64::from(settled && !broke);
-            !settled && !broke
-        });
+        let Some(history) = self.ranges.get_mut(&range) else { return };
+        history.alarms.drain(..).for_each(|alarm| _ = self.alarms.remove(&alarm));
+        findings.pending -= history.pending.len();
+        let unbroken = take(&mut history.pending)
+            .into_iter()
+            .filter(|&write| !findings.judge(write, &promises));
+        let (settled, pending): (Vec<_>, Vec<_>) =
+            unbroken.partition(|write| Some(write.lai) <= newest);
+        findings.checked += settled.len() as u64;
         findings.pending += pending.len();
-        pending.iter().for_each(|&write| self.set_alarms(write, ingest));
-        self.history(range, findings).pending = pending;
+        let witness = history.witness.filter(|&write| !findings.judge(write, &promises));
+        history.witness =
+            earliest_exposed(settled.into_iter().chain(witness), &ingest.standing(range));
+        let waiting: Vec<_> = pending.iter().copied().chain(history.witness).collect();
+        history.pending = pending;
+        self.set_alarms(range, &waiting, ingest);
     }
 
-    fn set_alarms(&mut self, write: AppliedWrite, ingest: &Ingest) {
-        if self.alarms.len() < 2 * limits::AUDITED_WRITES {
-            self.alarms.extend(
-                ingest
-                    .standing(write.range)
-                    .into_iter()
-                    .map(|(sender, group, _)| (sender, group, write)),
-            );
+    /// Brings the range's alarms forward, if these writes need that.
+    fn set_alarms(&mut self, range: RangeId, writes: &[AppliedWrite], ingest: &Ingest) {
+        let Some(history) = self.ranges.get_mut(&range) else { return };
+        for standing @ (sender, group, _) in ingest.standing(range) {
+            let Some(write) = earliest_exposed(writes.iter().copied(), &[standing]) else {
+                continue;
+            };
+            let old =
+                history.alarms.extract_if(.., |alarm| (alarm.0, alarm.1) == (sender, group)).next();
+            let alarm = old.into_iter().fold((sender, group, write.timestamp, range), Ord::min);
+            old.inspect(|old| _ = self.alarms.remove(old));
+            self.alarms.insert(alarm);
+            history.alarms.push(alarm);
         }
     }
 
@@ -223,9 +228,18 @@ impl Auditor {
             && let Some(forgotten) =
                 self.oldest_first.pop_front().and_then(|oldest| self.ranges.remove(&oldest))
         {
+            forgotten.alarms.iter().for_each(|alarm| _ = self.alarms.remove(alarm));
             findings.pending -= forgotten.pending.len();
             findings.unchecked += forgotten.pending.len() as u64;
         }
         self.ranges.entry(range).or_default()
     }
+}
+
+/// The earliest of the writes that one of these groups could still rule out.
+fn earliest_exposed(
+    writes: impl Iterator<Item = AppliedWrite>,
+    standing: &[(NodeId, GroupId, Promise)],
+) -> Option<AppliedWrite> {
+    writes.filter(|write| standing.iter().any(|(.., promise)| promise.lai < write.lai)).min()
 }

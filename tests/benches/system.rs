@@ -2,15 +2,15 @@
 //! An argument runs only the benchmarks whose names contain it.
 
 use std::{
-    future::poll_fn,
     hint::black_box,
     pin::Pin,
     process::Command,
-    task::{Context, Poll, Waker},
+    task::{Context, Waker},
     time::{Duration, Instant},
 };
 
-use closedts_node::{NodeId, RangeId, Timestamp};
+use closedts_node::{Lai, NodeId, RangeId, Timestamp};
+use closedts_receiver::AppliedWrite;
 use closedts_sender::Consumer;
 use closedts_tests::{
     cluster::{PATIENCE, Sidecar, Signal, binary, cluster, eventually},
@@ -23,13 +23,14 @@ use closedts_wire::{
     Change,
     api::{self, verdict::Outcome},
 };
+use futures_util::{FutureExt, StreamExt, stream};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 const MILLION: u64 = 1_000_000;
 
 fn main() {
-    let benchmarks: [(&str, fn()); 8] = [
+    let benchmarks: [(&str, fn()); 10] = [
         ("restart", restarted_receiver),
         ("peers", many_peers),
         ("renewals", renewals),
@@ -37,6 +38,8 @@ fn main() {
         ("waiters", waiters),
         ("moves", lease_moves),
         ("sets", sets),
+        ("streams", streams),
+        ("audit", audit),
         ("operator", operator),
     ];
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -167,7 +170,10 @@ fn check() {
     for size in [1000, 100_000] {
         let took = median(21, || {
             let request = request(size);
-            time(|| block_on(receiver.check(request)).unwrap())
+            time(|| {
+                let verdicts = block_on(receiver.check(request)).unwrap().into_inner().verdicts;
+                assert!(verdicts.iter().all(|verdict| verdict.outcome() == Outcome::Serve));
+            })
         });
         println!(
             "check: batches of {size} answer {:.1} million reads a second",
@@ -256,16 +262,108 @@ fn sets() {
         let watched = median(21, || {
             now += 1;
             scene.tick(now);
-            let next = poll_fn(|context| futures_util::Stream::poll_next(watch.as_mut(), context));
-            time(|| {
-                assert!(matches!(
-                    Box::pin(next).as_mut().poll(&mut Context::from_waker(Waker::noop())),
-                    Poll::Ready(Some(Ok(_)))
-                ))
-            })
+            time(|| watch.next().now_or_never().unwrap().unwrap().unwrap())
         });
         println!(
             "sets: over {count} ranges, negotiate takes {negotiate:.1?} and each item of a watch {watched:.1?}"
+        );
+    }
+}
+
+fn streams() {
+    for count in [1000, MILLION] {
+        let ranges = ranges(count);
+        let ([_a, b], publish, _report) = loaded(&ranges);
+        let (mut receiver, range_ids) =
+            (b.store().receiver(), ranges.iter().map(|range| range.0).collect::<Vec<_>>());
+        let request = api::NegotiateRequest { range_ids: range_ids.clone(), oldest: 1 };
+        let negotiate = median(5, || {
+            time(|| {
+                assert_eq!(
+                    block_on(receiver.negotiate(request.clone())).unwrap().get_ref().timestamp,
+                    100
+                )
+            })
+        });
+        let follow = median(5, || {
+            time(|| {
+                let (mut updates, mut members) =
+                    (block_on(receiver.follow(api::FollowRequest {})).unwrap().into_inner(), 0);
+                while members < ranges.len() {
+                    members += block_on(updates.message())
+                        .unwrap()
+                        .unwrap()
+                        .groups
+                        .iter()
+                        .map(|group| group.lais.len())
+                        .sum::<usize>();
+                }
+            })
+        });
+        let (mut watermarks, mut closed) =
+            (block_on(receiver.watch(api::WatchRequest { range_ids })).unwrap().into_inner(), 100);
+        let watch = median(6, || {
+            time(|| {
+                publish.send(close(closed));
+                assert_eq!(block_on(watermarks.message()).unwrap().unwrap().closed, closed);
+                closed += 1;
+            })
+        });
+        let checks = ranges
+            .into_iter()
+            .cycle()
+            .take(100_000)
+            .map(|(range, _)| api::CheckRequest { reads: vec![read(range, 100)], wait: None });
+        let streamed = time(|| {
+            block_on(async {
+                receiver
+                    .check_stream(stream::iter(checks))
+                    .await
+                    .unwrap()
+                    .into_inner()
+                    .count()
+                    .await
+            })
+        });
+        println!(
+            "streams: over {count} ranges, Negotiate takes {negotiate:.1?}, Follow's first state {follow:.1?}, a Promise to its Watch item {watch:.1?}, and a streamed Check {:.1?}",
+            streamed / 100_000
+        );
+    }
+}
+
+fn audit() {
+    let ranges = ranges(MILLION);
+    for on in [false, true] {
+        let (mut pair, mut round) = (Pair::new(ranges.iter().copied()), 0);
+        pair.send(lead(ranges.iter().copied()));
+        if on {
+            pair.follower.feed.start_audit();
+        }
+        let took = median(41, || {
+            round += 1;
+            let changed = || {
+                ranges
+                    .iter()
+                    .skip(round as usize)
+                    .step_by(100)
+                    .map(|&(range, lai)| (range, lai + 1))
+            };
+            let promise =
+                changed().fold(close(round), |draft, (range, lai)| draft.inactive(range, lai));
+            let write = |(range, lai)| AppliedWrite {
+                range: RangeId(range),
+                lai: Lai(lai),
+                timestamp: Timestamp(round),
+            };
+            time(|| {
+                changed().for_each(|changed| pair.follower.feed.audit(write(changed)));
+                pair.send(promise)
+            })
+        });
+        println!(
+            "audit: with it {}, a tick of 10,000 written ranges takes {took:.1?} from sender to table",
+            if on { "on" } else { "off" }
         );
     }
 }

@@ -7,7 +7,7 @@ pub mod measure;
 mod nemesis;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
@@ -28,6 +28,9 @@ use crate::cluster::eventually;
 
 const WRITERS: usize = 4;
 const READERS: usize = 4;
+/// What the stores log.
+const MERGED: &str = "merged range";
+const SNAPSHOT: &str = "installed a snapshot";
 
 /// What a run did, and what the checker found wrong with it.
 #[derive(Debug)]
@@ -37,7 +40,8 @@ pub struct Report {
     pub violations: Vec<String>,
 }
 
-/// Injects faults for `duration`, and for at least `rounds` rounds.
+/// Injects faults for `duration`, and for at least `rounds` rounds. Four rounds have every fault,
+/// and a run of that many goes on until ranges have also changed in every way.
 pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
     let mut deployment = Deployment::start(plan);
     let (history, stop) = (Mutex::new(History::default()), AtomicBool::new(false));
@@ -59,6 +63,11 @@ pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
         for _ in (0..).take_while(|&round| round < rounds || start.elapsed() < duration) {
             nemesis.round();
         }
+        for _ in 0..20 {
+            if rounds >= 4 && !nemesis.has_changed_ranges_every_way() {
+                nemesis.round();
+            }
+        }
         nemesis.injected
     });
     let mut history = history.into_inner();
@@ -68,14 +77,12 @@ pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
         let audited =
             sidecar.metric("closedts_audit_writes_total", &["\"checked\""]).unwrap_or(0.0);
         *counts.entry("writes audited by the last sidecars").or_default() += audited as u64;
-        violations.extend(
-            sidecar
-                .log()
-                .lines()
-                .filter(|line| line.contains("promise was broken"))
-                .map(String::from),
-        );
     }
+    counts.insert("merges finished", BTreeSet::from_iter(deployment.logged(MERGED)).len() as u64);
+    counts.insert("snapshots installed", deployment.logged(SNAPSHOT).len() as u64);
+    violations
+        .extend(["promise was broken", "panicked"].map(|text| deployment.logged(text)).concat());
+    deployment.assert_alive();
     Report { counts, faults, violations }
 }
 

@@ -2,7 +2,7 @@
 
 use closedts_receiver::{AppliedWrite, Findings};
 use closedts_tests::{
-    pipeline::Pair,
+    pipeline::{Pair, Stream, publisher},
     promise::{Draft, close, lead},
 };
 use closedts_wire::{Lai, RangeId, Timestamp, limits};
@@ -65,6 +65,7 @@ fn a_write_above_the_promise_or_within_its_lai_is_no_violation() {
     assert_eq!(counts(&pair), (0, 0, 0, 1));
     pair.send(close(200).inactive(7, 7));
     write(&mut pair, 7, 7, 160);
+    write(&mut pair, 7, 8, 0);
     assert_eq!(counts(&pair), (0, 2, 0, 0));
 }
 
@@ -83,4 +84,21 @@ fn it_says_how_much_it_could_not_check_and_stays_bounded() {
         counts(&pair),
         (0, 0, (11 + limits::AUDITED_RANGES + limits::AUDITED_WRITES) as u64, 0)
     );
+}
+
+#[test]
+fn an_old_holder_that_has_stalled_fills_nothing_and_is_caught_if_it_closes_on() {
+    let (mut old, mut new) = (audited(), publisher());
+    let mut stream = Stream::new(&mut new, 3, 2);
+    let writes = limits::AUDITED_WRITES as u64 + 1000;
+    for lai in 6..6 + writes {
+        write(&mut old, 7, lai, 200 + lai);
+        if lai % 1000 == 0 || lai == 5 + writes {
+            new.handle_promise(lead([(7, lai)]).0, Timestamp::NONE).unwrap();
+            stream.flush(&mut new, &mut old.follower.feed);
+        }
+    }
+    assert_eq!(counts(&old), (0, writes, 0, 0));
+    old.send(close(206));
+    assert_eq!((counts(&old).0, old.follower.feed.findings().recent[0].write.lai), (1, Lai(6)));
 }

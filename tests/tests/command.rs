@@ -85,7 +85,8 @@ fn a_bad_config_is_refused_before_anything_binds() {
             "node_id = 2\nname = \"node-1\"".into(),
             "peers[1].name: another peer has this name",
         ),
-        (interval, "interval = 10ms".into(), "not valid TOML"),
+        (interval, "interval = 10ms".into(), "interval: not valid TOML"),
+        (interval, "interval\u{a0}= \"1s\"".into(), "interval: not valid TOML"),
         (interval, "cluster = \"\"".into(), "cluster: a name must be 1 to 128 bytes"),
         (interval, policy(""), "policies.p: set exactly one of lag and lead"),
         (

@@ -19,7 +19,7 @@ fn faults_of_every_kind_leave_a_clean_history() {
     let report = faults::run(&Plan::default(), Duration::ZERO, 4);
     assert_eq!(report.violations, [""; 0]);
     assert!(
-        report.faults.len() >= 8 && report.counts.values().all(|&count| count > 0),
+        report.faults.len() == 11 && report.counts.values().all(|&count| count > 0),
         "{report:?}"
     );
 }
@@ -60,6 +60,7 @@ fn faults_checker_fails_lost_and_invented_writes_and_stalls() {
         writes: vec![Write {
             key: key.clone(),
             value: "lost".into(),
+            began: when,
             outcome: Outcome::Acknowledged { timestamp: 1, when },
         }],
         reads: vec![],

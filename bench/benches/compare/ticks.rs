@@ -20,10 +20,12 @@ pub fn run(workload: &Workload) -> Vec<Row> {
         contest.baseline_snapshot,
     ];
     let idle = contest.idle_micros();
+    let (cold, _) = contest.micros_and_bytes(0.0);
     let (one, bytes) = contest.micros_and_bytes(0.01);
     let (ten, _) = contest.micros_and_bytes(0.1);
     vec![
         row("tick_idle", "us", idle),
+        row("tick_idle_cold", "us", cold),
         row("tick_1pct", "us", one),
         row("tick_10pct", "us", ten),
         row("bytes_change", "bytes", bytes),

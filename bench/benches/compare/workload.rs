@@ -1,4 +1,4 @@
-use closedts_bench::{Ids, range_ids};
+use closedts_bench::{Ids, any_lai, range_ids};
 use closedts_wire::{Lai, RangeId};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
@@ -19,12 +19,12 @@ pub struct Spec {
 }
 
 impl Workload {
-    /// LAIs are log-uniform in 10..1,000,000, and a tenth of the ranges lead.
+    /// A tenth of the ranges lead.
     pub fn new(ranges: usize, ids: Ids, policies: usize) -> Self {
         let mut rng = rng();
         let spec = |id| Spec {
             id: RangeId(id),
-            lai: Lai(10f64.powf(rng.random_range(1.0..6.0)) as u64),
+            lai: any_lai(&mut rng),
             policy: if rng.random_ratio(1, 10) { LEAD } else { rng.random_range(1..policies) },
         };
         let ids = range_ids(ids, ranges, &mut SmallRng::seed_from_u64(2));

@@ -84,9 +84,9 @@ def test_the_auditor_catches_each_slip_and_passes_the_real_closer(sidecars, clos
         eventually(lambda: store.follower.node.closed(1))
         eventually(lambda: all(sidecars.ask(node, "status")["audit"]["on"] for node in (1, 2)))
         # One write makes the range due, while a later one is slow and its caller times out.
-        now = time.time_ns()
-        _, quick = store.propose(1, "quick", now)
-        write, slow = store.propose(1, "slow", now + SECOND)
+        soon = time.time_ns() + SECOND
+        _, quick = store.propose(1, "quick", soon)
+        write, slow = store.propose(1, "slow", soon + SECOND)
         store.commit(quick)
         store.closer.abandon(write)
         eventually(lambda: store.follower.node.closed(2) > slow.timestamp + 50 * MS)

@@ -66,15 +66,18 @@ impl Default for File {
 
 impl File {
     pub(super) fn parse(text: &str) -> Result<Self, Fault> {
-        // The parser's own rendering quotes the line, and the file might be a key.
-        let located = |error: &toml::de::Error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            format!("{} (line {})", error.message(), before.matches('\n').count() + 1)
-        };
-        let document = toml::Deserializer::parse(text)
-            .map_err(|error| fault("not valid TOML", located(&error)))?;
-        serde_path_to_error::deserialize(document)
-            .map_err(|error| fault(error.path().to_string(), located(error.inner())))
+        let document =
+            toml::Deserializer::parse(text).map_err(|error| syntax_fault(text, &error))?;
+        serde_path_to_error::deserialize(document).map_err(|error| {
+            let message = error
+                .inner()
+                .message()
+                .replace("expected u64", "expected a whole number from 0, without quotes");
+            fault(
+                error.path().to_string(),
+                format!("{message} (line {})", line_of(text, error.inner()).0),
+            )
+        })
     }
 
     /// The environment wins, so that one file can serve a fleet.
@@ -88,6 +91,34 @@ impl File {
             ..self
         })
     }
+}
+
+/// The parser's own rendering quotes the whole line, and the file might be a private key.
+fn syntax_fault(text: &str, error: &toml::de::Error) -> Fault {
+    let (number, line) = line_of(text, error);
+    let assignment = line.split_once('=').filter(|(_, value)| !value.trim_matches('=').is_empty());
+    let hint = match line.chars().find(|c| !c.is_ascii()) {
+        Some(odd) => format!(
+            "; the line has the character U+{:04X}, where TOML needs plain spaces and quotes",
+            u32::from(odd)
+        ),
+        None if assignment.is_some_and(|(_, value)| !value.contains('"')) => {
+            "; a duration, an address or a path needs quotes".into()
+        }
+        None => String::new(),
+    };
+    let problem = format!("not valid TOML: {} (line {number}){hint}", error.message());
+    match assignment {
+        Some((key, _)) => fault(key.trim().escape_debug().to_string(), problem),
+        None => Fault(problem),
+    }
+}
+
+/// The number and the text of the line that an error is on.
+fn line_of<'a>(text: &'a str, error: &toml::de::Error) -> (usize, &'a str) {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let index = before.matches('\n').count();
+    (index + 1, text.lines().nth(index).unwrap_or_default())
 }
 
 fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>, Fault> {

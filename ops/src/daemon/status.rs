@@ -1,8 +1,11 @@
 //! One description of the sidecar, which every view of it is made from.
 
+use std::time::Duration;
+
 use closedts_receiver::Findings;
 use closedts_sender::SenderStatus;
 use closedts_wire::{NodeId, Reason, Timestamp, api, quic::LinkHealth};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::Sidecar;
 use crate::admin;
@@ -143,9 +146,11 @@ fn lag(target: Option<&api::Target>, closed: Timestamp) -> Option<f64> {
 }
 
 fn process() -> admin::Process {
+    // The collector's CPU time moves in steps of 10 ms, which is too coarse to plot.
+    let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     let usage = metrics_process::collector::collect();
     admin::Process {
-        cpu_seconds: usage.cpu_seconds_total.unwrap_or_default(),
+        cpu_seconds: cpu.as_secs_f64(),
         resident_bytes: usage.resident_memory_bytes.unwrap_or_default(),
         open_files: usage.open_fds.unwrap_or_default(),
         tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks() as u64,

@@ -41,7 +41,7 @@ pub fn page(outcome: &Outcome) -> Result<String> {
         (plot("seconds", "bytes a tick and peer", &[over_time("", |moment| moment.cost.wire_bytes_per_tick)])?)
         (plot("seconds", "CPU, % of a core", &[over_time("", |moment| moment.cost.sidecar_cpu_percent)])?)
         (plot("seconds", "memory, MiB", &[over_time("", |moment| moment.cost.sidecar_memory_bytes as f64 / MIB)])?)
-        p.note { "CPU and memory are those of the busiest sidecar. The kernel counts CPU time in steps of 10 ms." }
+        p.note { "CPU and memory are those of the busiest sidecar." }
         h2 { "Workload" }
         code { (serde_json::to_string_pretty(workload)?) }
     };

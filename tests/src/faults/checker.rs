@@ -27,6 +27,7 @@ pub struct Version {
 pub struct Write {
     pub key: String,
     pub value: String,
+    pub began: Instant,
     pub outcome: Outcome,
 }
 
@@ -53,6 +54,13 @@ pub struct Healing {
     pub timestamp: u64,
     /// From then until the next fault.
     pub quiet: Range<Instant>,
+}
+
+impl Write {
+    fn acknowledged(&self) -> Option<(Version, Instant)> {
+        let Outcome::Acknowledged { timestamp, when } = self.outcome else { return None };
+        Some((Version { key: self.key.clone(), timestamp, value: self.value.clone() }, when))
+    }
 }
 
 impl History {
@@ -92,29 +100,31 @@ impl History {
     }
 
     fn acknowledged(&self) -> impl Iterator<Item = (Version, Instant)> {
-        self.writes.iter().filter_map(|Write { key, value, outcome }| match *outcome {
-            Outcome::Acknowledged { timestamp, when } => {
-                Some((Version { key: key.clone(), timestamp, value: value.clone() }, when))
-            }
-            _ => None,
-        })
+        self.writes.iter().filter_map(Write::acknowledged)
     }
 
-    /// A present-time read returns a version at least as new as each write acknowledged before it began.
+    /// A present-time read returns a version at least as new as each write that was acknowledged
+    /// before it began, and a write lands above each.
     fn missed_writes(&self) -> Vec<String> {
+        let reads = self.reads.iter().filter(|read| read.wants_present);
+        let reads = reads.map(|read| {
+            (read.began, "a present-time read", &read.keys.start, read.rows.first().cloned())
+        });
+        let writes = self.writes.iter().filter_map(|write| {
+            Some((write.began, "a write", &write.key, Some(write.acknowledged()?.0)))
+        });
+        let mut requests: Vec<_> = reads.chain(writes).collect();
+        requests.sort();
         let mut acknowledged: Vec<_> = self.acknowledged().collect();
         acknowledged.sort_by_key(|(_, when)| std::cmp::Reverse(*when));
-        let mut reads: Vec<_> = self.reads.iter().filter(|read| read.wants_present).collect();
-        reads.sort_by_key(|read| read.began);
         let mut newest = HashMap::<String, Version>::new();
-        let missed = reads.into_iter().filter_map(|read| {
-            while let Some((write, _)) = acknowledged.pop_if(|(_, when)| *when < read.began) {
+        let missed = requests.into_iter().filter_map(|(began, what, key, result)| {
+            while let Some((write, _)) = acknowledged.pop_if(|(_, when)| *when < began) {
                 let known = newest.entry(write.key.clone()).or_insert(write.clone());
                 *known = write.max(known.clone());
             }
-            let write =
-                newest.get(&read.keys.start).filter(|write| read.rows.first() < Some(write))?;
-            Some(format!("a present-time read missed the acknowledged {write:?}: {read:?}"))
+            let write = newest.get(key).filter(|write| result.as_ref() < Some(write))?;
+            Some(format!("{what} missed the acknowledged {write:?}, and gave {result:?}"))
         });
         missed.collect()
     }

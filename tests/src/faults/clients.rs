@@ -49,6 +49,7 @@ impl<'a> Worker<'a> {
     pub fn write(&mut self) {
         let (node, key, value) =
             (self.any_node(), any_key(&mut self.rng), format!("{:x}", self.rng.random::<u64>()));
+        let began = Instant::now();
         let outcome = match self
             .client
             .follow(node, &Request::Put { key: key.clone(), value: value.clone() })
@@ -59,7 +60,7 @@ impl<'a> Worker<'a> {
             Ok((_, Response::Refused(_))) => Outcome::Refused,
             _ => Outcome::Unknown,
         };
-        self.history.lock().writes.push(Write { key, value, outcome });
+        self.history.lock().writes.push(Write { key, value, began, outcome });
         thread::sleep(WRITE_PAUSE);
     }
 

@@ -108,12 +108,20 @@ impl Deployment {
             Some(Process(command.stdin(Stdio::piped()).stderr(log).spawn().unwrap()));
     }
 
-    /// Panics if a store has exited by itself.
+    /// Panics if a store or a sidecar has exited by itself.
     pub fn assert_alive(&mut self) {
-        for (node, store) in self.stores.iter_mut().enumerate() {
-            let exited = store.as_mut().and_then(|store| store.0.try_wait().unwrap());
-            assert_eq!(exited, None, "store {} exited", node + 1);
+        let sidecars = self.sidecars.iter_mut().map(|sidecar| &mut sidecar.process);
+        for process in self.stores.iter_mut().chain(sidecars).flatten() {
+            assert_eq!(process.0.try_wait().unwrap(), None, "a process exited");
         }
+    }
+
+    /// The lines of every store's and sidecar's log that contain `text`.
+    pub fn logged(&self, text: &str) -> Vec<String> {
+        let stores =
+            (0..self.plan.nodes).map(|node| fs::read_to_string(self.file(node, "log")).unwrap());
+        let logs: String = stores.chain(self.sidecars.iter().map(Sidecar::log)).collect();
+        logs.lines().filter(|line| line.contains(text)).map(String::from).collect()
     }
 
     pub fn nodes(&self) -> RangeInclusive<u64> {

@@ -11,6 +11,7 @@ use closedts_store::protocol::{Change, Request, Response};
 use rand::{RngExt, rngs::SmallRng, seq::SliceRandom};
 
 use super::{
+    MERGED, SNAPSHOT,
     checker::Healing,
     clients::{Worker, any_key},
     deployment::Deployment,
@@ -59,6 +60,12 @@ impl<'a> Nemesis<'a> {
         Self { deployment, prober, rng, deck: Vec::new(), injected: BTreeMap::new() }
     }
 
+    /// Whether there has been a split, a transfer, a finished merge and a snapshot.
+    pub fn has_changed_ranges_every_way(&self) -> bool {
+        ["Split", "Transfer"].iter().all(|change| self.injected.contains_key(*change))
+            && [MERGED, SNAPSHOT].iter().all(|line| !self.deployment.logged(line).is_empty())
+    }
+
     /// Two faults at once, with ranges changing under them. Some outlast a lease, and some do not.
     pub fn round(&mut self) {
         if self.deck.is_empty() {
@@ -77,6 +84,7 @@ impl<'a> Nemesis<'a> {
     }
 
     fn inject(&mut self, fault: Fault, node: usize) {
+        self.deployment.assert_alive();
         let outward: bool = self.rng.random();
         let one_way = matches!(fault, PartitionRaftOneWay | PartitionSideTransportOneWay);
         let partition = |from, to| {
@@ -118,7 +126,7 @@ impl<'a> Nemesis<'a> {
         while start.elapsed() < length {
             let (name, change) = match self.rng.random_range(0..3) {
                 0 => ("Split", Change::Split),
-                1 => ("Merge", Change::Merge),
+                1 => ("Freeze", Change::Merge),
                 _ => ("Transfer", Change::Transfer(self.prober.any_node())),
             };
             let (node, key) = (self.prober.any_node(), any_key(&mut self.rng));

@@ -81,10 +81,7 @@ pub fn no_descriptors() {
             )
         })
         .collect();
-    let pid = sidecar.process.as_ref().unwrap().0.id();
-    eventually("it has none left", || {
-        fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() == 64
-    });
+    eventually("it has none left", || sidecar.log().contains("Too many open files"));
     let [p99, _] = rig.staleness(1, Duration::from_secs(5));
     drop(held);
     eventually("it serves again", || {

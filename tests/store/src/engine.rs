@@ -92,7 +92,6 @@ pub struct Engine {
     proposals: BTreeMap<u64, Proposal>,
     after_commit: Vec<AfterCommit>,
     range_messages: u64,
-    snapshots_installed: u64,
 }
 
 impl Engine {
@@ -113,7 +112,6 @@ impl Engine {
             proposals: BTreeMap::new(),
             after_commit: Vec::new(),
             range_messages: 0,
-            snapshots_installed: 0,
         };
         engine.commit(|_, batch| disk::create_tables(batch))?;
         let stored = View::of(&engine.database)?.machines()?;
@@ -262,11 +260,7 @@ impl Engine {
         };
         let mut ranges: Vec<_> = self.ranges().map(describe).collect();
         ranges.sort_by(|a, b| a.start.cmp(&b.start));
-        Status {
-            ranges,
-            range_messages: self.range_messages,
-            snapshots_installed: self.snapshots_installed,
-        }
+        Status { ranges, range_messages: self.range_messages }
     }
 }
 

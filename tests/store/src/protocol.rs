@@ -100,7 +100,6 @@ pub struct Status {
     pub ranges: Vec<RangeStatus>,
     /// Raft messages sent for ranges, which leaves out the lease records' group.
     pub range_messages: u64,
-    pub snapshots_installed: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -54,9 +54,18 @@ impl Store {
 
     fn put(&self, key: String, value: String) -> Result<Response> {
         let range = self.range_of(&key)?;
-        let write = range.write(self.node.clock().now())?;
-        // After the write has started, so that a split from here on gets it refused.
-        holding(&self.view()?, &range, &key)?;
+        let mut at = self.node.clock().now();
+        let write = loop {
+            let write = range.write(at)?;
+            // After the write has started, so that a split from here on gets it refused.
+            let view = self.view()?;
+            holding(&view, &range, &key)?;
+            // A value from a leaseholder with a faster clock must not hide this one.
+            match view.history(&key, write.timestamp().previous(), Timestamp::MAX)?.next_back() {
+                Some(newest) => at = newest?.timestamp.next(),
+                None => break write,
+            }
+        };
         let data = Data::Put { key, value, local_timestamp: write.local_timestamp() };
         let command = match self.options.side_transport_only {
             true => write.propose_without_closing()?,

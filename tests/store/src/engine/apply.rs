@@ -60,6 +60,7 @@ impl Engine {
                 let right = image.machine.range.context("a merge without a range")?;
                 put_versions(batch, &image.versions)?;
                 merge.absorb(&right.state)?;
+                eprintln!("merged range {} away", right.id());
                 (range.end, range.next) = (right.end, right.next);
                 self.make_room(batch, range)?;
             }
@@ -114,7 +115,7 @@ impl Engine {
             None => self.announce(&image.machine),
         }
         self.group(id).machine = image.machine;
-        self.snapshots_installed += 1;
+        eprintln!("installed a snapshot of group {id}");
         self.forget_clients(id);
         Ok(())
     }
