@@ -4,7 +4,7 @@ use std::{
     convert::Infallible,
     future::pending,
     io,
-    path::{Path, absolute},
+    path::Path,
     sync::atomic::Ordering,
     thread::{self, JoinHandle},
     time::Duration,
@@ -14,7 +14,7 @@ use closedts_receiver::{BadDelta, Ingest};
 use closedts_wire::{
     MalformedUpdate, api,
     api::{receiver_client::ReceiverClient, sender_client::SenderClient},
-    limits,
+    limits, socket,
 };
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
@@ -58,10 +58,7 @@ enum Failure {
 impl Driver {
     /// Starts a thread that talks to the sidecar on this Unix socket, which need not exist yet.
     pub fn connect(mut self, socket: impl AsRef<Path>) -> io::Result<Link> {
-        let socket = absolute(socket)?;
-        let path =
-            socket.to_str().ok_or_else(|| io::Error::other("the socket's path is not UTF-8"))?;
-        let endpoint = Endpoint::from_shared(format!("unix://{path}")).map_err(io::Error::other)?;
+        let endpoint = socket::endpoint(socket.as_ref())?;
         let endpoint = endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(PING);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stop, stopped) = oneshot::channel();

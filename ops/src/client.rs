@@ -1,7 +1,7 @@
 //! Talks to a running sidecar.
 
 use std::{
-    path::{Path, PathBuf, absolute},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -9,8 +9,9 @@ use anyhow::{Context, Result, anyhow};
 use closedts_wire::{
     api::{self, receiver_client::ReceiverClient},
     limits,
+    socket::endpoint,
 };
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 
 use crate::admin::{self, admin_client::AdminClient};
 
@@ -25,8 +26,7 @@ pub struct Client {
 impl Client {
     /// Connects at the first call. It must be made within a tokio runtime.
     pub fn new(socket: &Path) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(format!("unix://{}", absolute(socket)?.display()))?;
-        Ok(Self { socket: socket.into(), channel: endpoint.connect_lazy() })
+        Ok(Self { socket: socket.into(), channel: endpoint(socket)?.connect_lazy() })
     }
 
     pub async fn status(&self) -> Result<admin::Status> {

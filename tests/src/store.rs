@@ -4,14 +4,11 @@ use std::{sync::LazyLock, time::Duration};
 
 use closedts_wire::{
     api::{self, receiver_client::ReceiverClient, sender_client::SenderClient},
-    limits,
+    limits, socket,
 };
 use tokio::{runtime::Runtime, sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{
-    Status, Streaming,
-    transport::{Channel, Endpoint},
-};
+use tonic::{Status, Streaming, transport::Channel};
 
 use crate::{
     cluster::{PATIENCE, Sidecar, eventually},
@@ -42,9 +39,7 @@ pub fn read(range_id: u64, timestamp: u64) -> api::Read {
 
 impl Sidecar {
     pub fn store(&self) -> Store {
-        let endpoint =
-            Endpoint::from_shared(format!("unix://{}", self.socket().display())).unwrap();
-        Store(block_on(endpoint.connect()).unwrap())
+        Store(block_on(socket::endpoint(&self.socket()).unwrap().connect()).unwrap())
     }
 }
 

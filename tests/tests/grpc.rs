@@ -5,7 +5,7 @@ use std::{thread, time::Duration};
 use closedts_tests::{
     cluster::{PATIENCE, Sidecar, cluster, eventually, planned},
     promise::{close, lead, promise},
-    store::{block_on, read},
+    store::{Call, block_on, read},
 };
 use closedts_wire::{
     Timestamp,
@@ -367,4 +367,25 @@ fn the_socket_serves_health_and_reflection() {
             .iter()
             .all(|name| services.contains(name))
     );
+}
+
+#[test]
+fn thousands_of_tiny_messages_may_queue_behind_one_that_waits() {
+    const QUEUED: usize = 10_000;
+    let [a] = cluster();
+    let (store, mut report) = (a.store(), a.store().report([(7, 5)]));
+    let (requests, stream) = tokio::sync::mpsc::channel(1);
+    let responses = block_on(
+        store.receiver().check_stream(tokio_stream::wrappers::ReceiverStream::new(stream)),
+    );
+    let mut call = Call { requests, replies: responses.unwrap().into_inner() };
+    call.request(api::CheckRequest { reads: vec![read(7, 1)], wait: limits::WAIT.try_into().ok() });
+    for _ in 0..QUEUED {
+        call.request(api::CheckRequest::default());
+        // A round trip on the same connection keeps the messages in frames of their own.
+        store.check(&[], Duration::ZERO).unwrap();
+    }
+    report.request(api::ReplicaReport { removed: vec![7], ..Default::default() });
+    report.reply();
+    assert_eq!((0..=QUEUED).map(|_| call.reply().verdicts.len()).sum::<usize>(), 1);
 }

@@ -12,6 +12,7 @@ pub mod limits;
 pub mod quic;
 #[cfg(feature = "quic")]
 pub mod runtime;
+pub mod socket;
 mod types;
 mod update;
 

@@ -6,17 +6,14 @@ use axum::serve::Listener;
 use closedts_receiver::Receiver;
 use closedts_sender::Sender;
 use closedts_wire::api::{self, receiver_server::ReceiverServer, sender_server::SenderServer};
-use closedts_wire::{RangeId, limits};
+use closedts_wire::{RangeId, socket};
 use futures_util::stream;
 use tokio::net::UnixListener;
-use tonic::{Request, Response, transport::Server};
+use tonic::{Request, Response};
 use tracing::error;
 
 use super::{Sidecar, listener::Limited};
 use crate::admin::{self, admin_server::AdminServer};
-
-/// Above the waiters' limit, so that a waiter too many is refused and does not queue.
-const CALLS_PER_CONNECTION: u32 = 2 * limits::WAITERS as u32;
 
 pub async fn serve(sidecar: Arc<Sidecar>, listener: UnixListener) {
     let connections = stream::unfold(Limited::new(listener), |mut listener| async {
@@ -25,8 +22,7 @@ pub async fn serve(sidecar: Arc<Sidecar>, listener: UnixListener) {
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<SenderServer<Sender>>().await;
     health.set_serving::<ReceiverServer<Receiver>>().await;
-    let server = Server::builder()
-        .max_concurrent_streams(CALLS_PER_CONNECTION)
+    let server = socket::server()
         .add_service(health_service)
         .add_service(reflection().build_v1().expect("the descriptors are valid"))
         .add_service(reflection().build_v1alpha().expect("the descriptors are valid"))
