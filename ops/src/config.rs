@@ -14,7 +14,7 @@ use std::{
 use closedts_sender::{Policies, Policy};
 use closedts_wire::{
     NodeId, limits,
-    quic::{Credentials, Membership, Peer, default_name},
+    quic::{Credentials, Membership, Peer, can_dial, default_name},
 };
 
 use self::file::{File, PolicyTable};
@@ -24,6 +24,8 @@ pub use self::values::parse_duration;
 pub const ENVIRONMENT: [&str; 4] =
     ["CLOSEDTS_NODE_ID", "CLOSEDTS_LISTEN", "CLOSEDTS_API_SOCKET", "CLOSEDTS_HTTP"];
 
+/// Stands for the node's id in a path.
+const NODE_ID: &str = "{node_id}";
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
 const LONGEST_LAG: Duration = Duration::from_secs(365 * 86_400);
@@ -74,10 +76,27 @@ fn require(
 impl Config {
     /// Reads the file and the environment. It opens no other file.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let text = fs::read_to_string(path).map_err(|error| fault("cannot read the file", error));
         let config =
-            text.and_then(|text| File::parse(&text)).and_then(|file| Self::check(file, path));
+            read(path).and_then(|text| File::parse(&text)).and_then(|file| Self::check(file, path));
         config.map_err(|fault| ConfigError { path: path.to_owned(), fault })
+    }
+
+    /// Finds the API socket alone, so that a sidecar can be asked why it refused the rest of its file.
+    pub fn socket(path: &Path) -> Result<PathBuf, ConfigError> {
+        let find = |file: File| {
+            let socket =
+                file.api_socket.ok_or_else(|| fault("api_socket", "is missing; use --socket"))?;
+            let needs_id = socket.contains(NODE_ID) && file.node_id.is_none();
+            require(
+                !needs_id,
+                "api_socket",
+                "depends on the node's id; set CLOSEDTS_NODE_ID, or use --socket",
+            )?;
+            Ok(locate(path, &socket, NodeId(file.node_id.unwrap_or_default())))
+        };
+        let file =
+            read(path).and_then(|text| File::parse_socket(&text)).and_then(File::with_environment);
+        file.and_then(find).map_err(|fault| ConfigError { path: path.to_owned(), fault })
     }
 
     /// Reads the certificates and the key.
@@ -92,14 +111,14 @@ impl Config {
         })
     }
 
-    /// Why peers will probably refuse this node. It is no error, because they may have other
-    /// authorities or another name for it, and a sidecar without peers still serves its store.
+    /// Why peers will probably refuse this node. A sidecar starts all the same, because they may
+    /// have other authorities or another name for it, and it can serve its store without them.
     pub fn doubt(&self, credentials: &Credentials) -> Option<ConfigError> {
         let error = credentials.check_own(&self.name).err().filter(|_| !self.peers.is_empty())?;
         Some(self.error(
             "tls.cert",
             format!(
-                "peers that trust {} and expect the name {:?} will refuse it: {error}",
+                "peers that trust {} and expect the name {:?} will refuse it: {error}. If they expect another name, give it in this node's own [[peers]] entry",
                 self.ca.display(),
                 self.name
             ),
@@ -141,11 +160,7 @@ impl Config {
         let missing =
             |key, example| fault(key, format!("is missing; set it, for example {key} = {example}"));
         let node = NodeId(file.node_id.ok_or_else(|| missing("node_id", "1"))?);
-        let locate = |relative: &str| {
-            path.parent()
-                .unwrap_or(Path::new(""))
-                .join(relative.replace("{node_id}", &node.to_string()))
-        };
+        let locate = |relative: &str| locate(path, relative, node);
         let tls = file
             .tls
             .ok_or_else(|| fault("tls", "is missing; add a [tls] table with ca, cert and key"))?;
@@ -188,6 +203,18 @@ impl Config {
             "api_socket",
             "the path is too long for a Unix socket; use at most 100 bytes",
         )?;
+        for (node, peer) in &self.peers {
+            let reachable =
+                peer.address.parse().map_or(true, |address| can_dial(self.listen, address));
+            require(
+                reachable,
+                "listen",
+                format!(
+                    "cannot reach node {node} at {}, which has the other IP version; \"[::]:PORT\" serves both",
+                    peer.address
+                ),
+            )?;
+        }
         for (name, policy) in &self.policies {
             check_name("policies", name)?;
             match *policy {
@@ -210,6 +237,14 @@ impl Config {
         }
         Ok(())
     }
+}
+
+fn read(path: &Path) -> Result<String, Fault> {
+    fs::read_to_string(path).map_err(|error| fault("cannot read the file", error))
+}
+
+fn locate(config: &Path, relative: &str, node: NodeId) -> PathBuf {
+    config.parent().unwrap_or(Path::new("")).join(relative.replace(NODE_ID, &node.to_string()))
 }
 
 fn check_name(key: &str, name: &str) -> Result<(), Fault> {

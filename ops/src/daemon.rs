@@ -13,6 +13,7 @@ mod status;
 use std::{
     io::{self, IsTerminal, Write},
     path::PathBuf,
+    process::ExitCode,
     sync::Arc,
     time::Duration,
 };
@@ -29,7 +30,7 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 use tracing_subscriber::EnvFilter;
 
 use self::{metrics::Metrics, reload::Files, socket::ApiSocket};
@@ -74,15 +75,27 @@ struct Sidecar {
     metrics: Metrics,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args) -> Result<ExitCode> {
+    start_logging(args.log_format);
+    match (start(args), args.log_format) {
+        (Err(fault), LogFormat::Json) => {
+            error!(problem = format!("{fault:#}"), "cannot run");
+            Ok(ExitCode::from(crate::ERROR))
+        }
+        (result, _) => result.map(|()| ExitCode::SUCCESS),
+    }
+}
+
+fn start(args: &Args) -> Result<()> {
     let config = Config::load(&args.config)?;
     let (files, membership) = (Files::of(&config), config.membership()?);
-    start_logging(args.log_format);
-    config
-        .doubt(&membership.credentials)
-        .inspect(|doubt| warn!(problem = doubt.to_string(), "doubtful certificate"));
-    if args.check {
-        return Ok(writeln!(io::stdout(), "{} is valid", args.config.display())?);
+    match config.doubt(&membership.credentials) {
+        Some(doubt) if args.check => bail!(doubt),
+        Some(doubt) => warn!(problem = doubt.to_string(), "doubtful certificate"),
+        None if args.check => {
+            return Ok(writeln!(io::stdout(), "{} is valid", args.config.display())?);
+        }
+        None => {}
     }
     let threads =
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));

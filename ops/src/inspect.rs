@@ -93,8 +93,7 @@ pub fn check(target: &Target, range_id: u64, Time(at): Time) -> Result<ExitCode>
 
 impl Target {
     fn ask<T>(&self, question: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
-        let configured =
-            self.config.as_deref().map(Config::load).transpose()?.map(|config| config.api_socket);
+        let configured = self.config.as_deref().map(Config::socket).transpose()?;
         let socket = configured.or(self.socket.clone()).expect("clap requires one of them");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async { question(Client::new(&socket)?).await })

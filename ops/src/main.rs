@@ -16,9 +16,12 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// The exit status for an error. 1 is a verdict: a refused read, or a failed load test.
+const ERROR: u8 = 2;
+
 fn main() -> ExitCode {
     cli::Cli::parse().run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        ExitCode::from(2)
+        ExitCode::from(ERROR)
     })
 }

@@ -112,6 +112,22 @@ fn a_bad_config_is_refused_before_anything_binds() {
             "db2".into(),
             "peers[1].address: invalid value: string \"db2\", expected a host and a port",
         ),
+        (&a.peers[1].1, "[::1]:7402".into(), "listen: cannot reach node 2 at [::1]:7402"),
+        (
+            interval,
+            (0..256).map(|n| format!("policies.p{n}.lag = \"1s\"\n")).collect(),
+            "policies: name at most 255",
+        ),
+        (
+            interval,
+            format!("cluster = \"{}\"", "x".repeat(129)),
+            "cluster: a name must be 1 to 128 bytes",
+        ),
+        (
+            "[[peers]]",
+            "[[peers]]\nnode_id = 9\naddress = \"a:1\"\n".repeat(4096) + "[[peers]]",
+            "peers: list at most 4096",
+        ),
         ("1.sock", "x".repeat(200), "api_socket: the path is too long"),
         ("ca.crt", "none.crt".into(), "tls.ca: certs/none.crt: No such file"),
         (

@@ -18,11 +18,26 @@ fn the_docs_give_every_limit() {
         std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
     };
     let (code, docs) = (read("wire/src/limits.rs"), read("docs/limits.md"));
-    let names = code.lines().filter_map(|line| line.strip_prefix("pub const ")?.split(':').next());
-    assert_eq!(
-        names.filter(|name| !docs.contains(&format!("| `{name}` |"))).collect::<Vec<_>>(),
-        [""; 0]
-    );
+    for constant in code.lines().filter_map(|line| line.strip_prefix("pub const ")) {
+        let (name, value) = constant.split_once(':').unwrap();
+        let row =
+            docs.lines().find_map(|row| row.strip_prefix(&format!("| `{name}` | "))).expect(name);
+        let documented = row.split(" |").next().unwrap();
+        let scale = if documented.ends_with("MiB") { 1 << 20 } else { 1 };
+        let numbers = |text: &str| -> Vec<u64> {
+            text.replace([',', '_'], "")
+                .split(|c: char| !c.is_ascii_digit())
+                .flat_map(str::parse)
+                .collect()
+        };
+        let value = match numbers(value)[..] {
+            [plain] => plain,
+            [base, shift] => base << shift,
+            [base, shift, less] => (base << shift) - less,
+            _ => panic!("{constant}"),
+        };
+        assert_eq!(numbers(documented)[0] * scale, value, "{name}");
+    }
 }
 
 #[test]
@@ -57,12 +72,10 @@ fn a_connection_too_many() {
     assert_eq!(last.read(&mut [0]).unwrap(), 0);
     assert!(!earlier.reply().targets.is_empty());
     drop(held);
-    let held: Vec<_> =
+    let idle: Vec<_> =
         (0..limits::CONNECTIONS).map(|_| TcpStream::connect(a.http).unwrap()).collect();
-    eventually("HTTP refuses", || {
-        a.log().matches("too many are open").count() == 2 || a.get("/healthz").is_none()
-    });
-    drop(held);
+    idle[0].set_read_timeout(Some(PATIENCE)).unwrap();
+    assert_eq!((&idle[0]).read(&mut [0]).unwrap(), 0, "an idle HTTP connection is closed");
     eventually("both have room again", || {
         a.get("/healthz").is_some() && a.cli(&["status"]).0 == Some(0)
     });

@@ -135,7 +135,7 @@ fn a_senders_identity_comes_from_its_certificate() {
     b.start();
     let _report = b.store().report([(7, 5)]);
     let ended = block_on(impersonate(3, &b, vec![group(true, 100)])).unwrap().to_string();
-    assert!(ended.contains("the certificate is not for node 3"), "{ended}");
+    assert!(ended.contains("the certificate is not valid for node 3"), "{ended}");
     eventually("it is counted", || {
         b.metric("closedts_peers_refused_total", &["identity"]) == Some(1.0)
     });

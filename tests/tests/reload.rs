@@ -70,6 +70,7 @@ fn a_bad_file_leaves_the_old_settings_running_and_says_why() {
         a.write_config(&a.config().replace(good, bad));
         a.signal(Signal::HUP);
         eventually(why, || a.log().contains(why));
+        assert_eq!(a.cli(&["status"]).0 == Some(0), bad != "2.sock");
         assert_eq!(a.store().publish().reply().interval_nanos, 10_000_000);
     }
     assert_eq!(a.metric("closedts_config_reload_ok", &[]), Some(0.0));
@@ -124,4 +125,14 @@ fn a_dead_peer_does_not_flood_the_log() {
         dials.insert(packet[6..14].to_vec());
     }
     assert_eq!(a.log().matches("cannot send").count(), 1);
+}
+
+#[test]
+fn a_ca_that_would_cut_every_link_is_not_applied() {
+    let [a, _b] = cluster();
+    eventually("they connect", || a.links_up() == 2);
+    closedts(&a.path(""), &["certs", "--out", "other", "1"]);
+    a.write_config(&a.config().replace("certs/ca", "other/ca"));
+    eventually("it is refused", || a.metric("closedts_config_reload_ok", &[]) == Some(0.0));
+    assert_eq!((a.links_up(), a.cli(&["run", "--check"]).0), (2, Some(2)));
 }

@@ -42,3 +42,5 @@ pub const AUDITED_WRITES: usize = 1 << 19;
 pub const AUDITED_RANGES: usize = 1 << 18;
 /// Open connections to the API socket, and to the HTTP port.
 pub const CONNECTIONS: usize = 512;
+/// How long an HTTP connection may send nothing.
+pub const HTTP_IDLE: Duration = Duration::from_secs(10);

@@ -8,7 +8,7 @@ mod health;
 mod link;
 mod tls;
 
-pub use endpoint::{Endpoint, Incoming, Membership, Peer};
+pub use endpoint::{Endpoint, Incoming, Membership, Peer, can_dial};
 pub use health::LinkHealth;
 pub use link::Link;
 pub use tls::{Credentials, CredentialsError, default_name, is_certificate_name};
@@ -67,9 +67,13 @@ pub enum LinkError {
     /// The other end is not in the peer list.
     #[error("node {0} is not in the peer list")]
     UnknownPeer(NodeId),
-    /// The other end is not who it was dialled as, or who it claims to be.
-    #[error("the certificate is not for node {0}")]
-    WrongCertificate(NodeId),
+    /// The other end's certificate does not carry the name of the node that it claims to be, or is
+    /// no longer trusted.
+    #[error("the certificate is not valid for node {0}: {1}")]
+    Certificate(NodeId, rustls::Error),
+    /// The other end is not the node that was dialled.
+    #[error("node {0} answered instead")]
+    OtherNode(NodeId),
     /// This end has no more use for the link, for the reason given.
     #[error("{0}")]
     Dropped(String),
@@ -84,7 +88,7 @@ impl LinkError {
         match self {
             Self::OtherCluster { .. } => Some("cluster"),
             Self::UnknownPeer(_) => Some("unknown_peer"),
-            Self::WrongCertificate(_) => Some("identity"),
+            Self::Certificate(..) | Self::OtherNode(_) => Some("identity"),
             Self::Connection(quinn::ConnectionError::TransportError(error)) => {
                 match u64::from(error.code) {
                     NO_APPLICATION_PROTOCOL => Some("version"),

@@ -80,6 +80,18 @@ impl File {
         })
     }
 
+    /// Reads only what locates the API socket.
+    pub(super) fn parse_socket(text: &str) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        struct Socket {
+            node_id: Option<u64>,
+            api_socket: Option<String>,
+        }
+        let Socket { node_id, api_socket } =
+            toml::from_str(text).map_err(|error| syntax_fault(text, &error))?;
+        Ok(Self { node_id, api_socket, ..Self::default() })
+    }
+
     /// The environment wins, so that one file can serve a fleet.
     pub(super) fn with_environment(self) -> Result<Self, Fault> {
         let [node_id, listen, api_socket, http] = ENVIRONMENT;

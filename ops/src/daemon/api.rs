@@ -16,7 +16,7 @@ use super::{Sidecar, listener::Limited};
 use crate::admin::{self, admin_server::AdminServer};
 
 pub async fn serve(sidecar: Arc<Sidecar>, listener: UnixListener) {
-    let connections = stream::unfold(Limited::new(listener), |mut listener| async {
+    let connections = stream::unfold(Limited::new(listener, None), |mut listener| async {
         Some((Ok::<_, Infallible>(listener.accept().await.0), listener))
     });
     let (health, health_service) = tonic_health::server::health_reporter();

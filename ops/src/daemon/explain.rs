@@ -118,10 +118,16 @@ fn led(status: &Status, replica: ReplicaState, sender: NodeId, statement: &State
             "stalled_store",
             format!("The store on node {sender} has yet to close policy {policy:?}."),
         ),
+        None => (
+            "none",
+            format!(
+                "It follows node {sender}'s policy {policy:?}, which this node's config lacks, so check how old it is."
+            ),
+        ),
         lag if lag > Some(allowed) => (
             "stalled_store",
             format!(
-                "The store on node {sender} has left policy {policy:?} {} behind its target.",
+                "The store on node {sender} has left policy {policy:?} {} behind its target, as this node's config gives it.",
                 span(lag)
             ),
         ),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::{
     Router, extract::State, http::header::CONTENT_TYPE, response::IntoResponse, routing::get,
 };
+use closedts_wire::limits;
 use tokio::net::TcpListener;
 
 use super::{Sidecar, listener::Limited, page};
@@ -16,7 +17,8 @@ pub async fn serve(sidecar: Arc<Sidecar>, listener: TcpListener) {
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get("ok\n"));
-    _ = axum::serve(Limited::new(listener), routes.with_state(sidecar)).await;
+    _ = axum::serve(Limited::new(listener, Some(limits::HTTP_IDLE)), routes.with_state(sidecar))
+        .await;
 }
 
 async fn metrics(State(sidecar): State<Arc<Sidecar>>) -> impl IntoResponse {

@@ -13,6 +13,7 @@ use closedts_wire::limits;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Sleep, sleep},
 };
 use tonic::transport::server::Connected;
 use tracing::warn;
@@ -24,16 +25,24 @@ pub struct Limited<L> {
     listener: L,
     room: Arc<Semaphore>,
     complained: Option<Instant>,
+    idle_limit: Option<Duration>,
 }
 
 pub struct Admitted<T> {
     stream: T,
+    idle: Option<(Duration, Pin<Box<Sleep>>)>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl<L> Limited<L> {
-    pub fn new(listener: L) -> Self {
-        Self { listener, room: Arc::new(Semaphore::new(limits::CONNECTIONS)), complained: None }
+    /// A connection that sends nothing for `idle_limit` gives its place up.
+    pub fn new(listener: L, idle_limit: Option<Duration>) -> Self {
+        Self {
+            listener,
+            room: Arc::new(Semaphore::new(limits::CONNECTIONS)),
+            complained: None,
+            idle_limit,
+        }
     }
 }
 
@@ -45,7 +54,8 @@ impl<L: Listener> Listener for Limited<L> {
         loop {
             let (stream, address) = self.listener.accept().await;
             if let Ok(permit) = self.room.clone().try_acquire_owned() {
-                return (Admitted { stream, _permit: permit }, address);
+                let idle = self.idle_limit.map(|limit| (limit, Box::pin(sleep(limit))));
+                return (Admitted { stream, idle, _permit: permit }, address);
             }
             if self.complained.is_none_or(|then| then.elapsed() >= COMPLAIN_EVERY) {
                 self.complained = Some(Instant::now());
@@ -71,7 +81,13 @@ impl<T: AsyncRead + Unpin> AsyncRead for Admitted<T> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        let Some((limit, deadline)) = &mut self.idle else { return read };
+        if read.is_pending() {
+            return deadline.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()));
+        }
+        deadline.set(sleep(*limit));
+        read
     }
 }
 

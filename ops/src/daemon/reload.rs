@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::{signal::unix::Signal, task::block_in_place, time::timeout};
-use tracing::{error, info, warn};
+use tracing::{error, info};
 
 use super::Sidecar;
 use crate::config::{Config, ConfigError};
@@ -63,8 +63,12 @@ impl Sidecar {
         loaded.0.splice(1.., Files::of(&new).0.split_off(1));
         old.check_live_change(&new)?;
         let membership = new.membership()?;
-        new.doubt(&membership.credentials)
-            .inspect(|doubt| warn!(problem = doubt.to_string(), "doubtful certificate"));
+        let was_sound = old.doubt(&self.endpoint.membership().borrow().credentials).is_none();
+        if let Some(doubt) =
+            new.doubt(&membership.credentials).filter(|_| was_sound && !old.peers.is_empty())
+        {
+            return Err(doubt);
+        }
         self.endpoint.reconfigure(membership);
         if new.policies() != old.policies() {
             self.sender.reconfigure(new.policies());

@@ -1,6 +1,10 @@
 //! The long fault runs: `hardening [NAME...]`. With no name it runs them all.
 
-use std::{env, panic::catch_unwind, process::ExitCode, time::Duration};
+use std::{
+    env,
+    process::{Command, ExitCode},
+    time::Duration,
+};
 
 use closedts_tests::hardening::{environment, limits, network, slow_consumers, soak};
 
@@ -25,14 +29,18 @@ fn main() -> ExitCode {
         eprintln!("there is no run {unknown:?}; choose from {}", names.join(", "));
         return ExitCode::from(2);
     }
-    let runs = RUNS
+    if let [only] = &wanted[..] {
+        println!("== {only}");
+        RUNS.iter().filter(|(name, _)| name == only).for_each(|(_, run)| run());
+        return ExitCode::SUCCESS;
+    }
+    // Each gets a process of its own, so that it meets no threads or memory that another left.
+    let passes =
+        |name| Command::new(env::current_exe().unwrap()).arg(name).status().unwrap().success();
+    let chosen = names
         .into_iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name));
-    let failed = runs.filter(|(name, run)| {
-        println!("== {name}");
-        catch_unwind(run).is_err()
-    });
-    let failed: Vec<_> = failed.map(|(name, _)| name).collect();
+        .filter(|name| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name));
+    let failed: Vec<_> = chosen.filter(|&name| !passes(name)).collect();
     println!("failed: {failed:?}");
     ExitCode::from(u8::from(!failed.is_empty()))
 }

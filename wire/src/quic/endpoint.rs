@@ -82,12 +82,10 @@ impl Endpoint {
         attempt: usize,
     ) -> Result<SocketAddr, LinkError> {
         let local = self.address()?;
-        let dual_stack = local.is_ipv6() && local.ip().is_unspecified();
         let found = tokio::net::lookup_host(address)
             .await
             .map_err(|source| LinkError::Resolve { address: address.clone(), source })?;
-        let usable: Vec<_> =
-            found.filter(|a| dual_stack || a.is_ipv6() == local.is_ipv6()).collect();
+        let usable: Vec<_> = found.filter(|&found| can_dial(local, found)).collect();
         let turn = attempt.checked_rem(usable.len());
         turn.map(|turn| usable[turn]).ok_or_else(|| LinkError::AddressFamily(address.clone()))
     }
@@ -113,7 +111,7 @@ impl Endpoint {
             link.send(self.hello()).await.map_err(|error| link.close(error))?;
             match self.identify(&mut link).await? {
                 answered if answered == node => Ok(link),
-                _ => Err(link.close(LinkError::WrongCertificate(node))),
+                other => Err(link.close(LinkError::OtherNode(other))),
             }
         })
         .await
@@ -172,8 +170,7 @@ impl Membership {
         let peer = self.peers.get(&node).ok_or(LinkError::UnknownPeer(node))?;
         self.credentials
             .admit(connection, &peer.name)
-            .then_some(())
-            .ok_or(LinkError::WrongCertificate(node))
+            .map_err(|error| LinkError::Certificate(node, error))
     }
 }
 
@@ -200,6 +197,11 @@ impl Incoming {
         })
         .await
     }
+}
+
+/// Whether a socket that is bound to `local` has the IP version to reach `remote`.
+pub fn can_dial(local: SocketAddr, remote: SocketAddr) -> bool {
+    local.is_ipv6() == remote.is_ipv6() || (local.is_ipv6() && local.ip().is_unspecified())
 }
 
 async fn in_time<T>(step: impl Future<Output = Result<T, LinkError>>) -> Result<T, LinkError> {

@@ -70,10 +70,13 @@ impl Credentials {
             roots.add(authority).map_err(|error| ca.fault(error))?;
         }
         let chain = cert.read::<CertificateDer>("a certificate")?;
-        let (_, leaf) =
-            x509_parser::parse_x509_certificate(&chain[0]).map_err(|error| cert.fault(error))?;
-        let seconds = leaf.validity().not_after.timestamp().try_into().unwrap_or(0);
-        let expires = Timestamp::NONE + Duration::from_secs(seconds);
+        let mut expires = Timestamp::MAX;
+        for link in &chain {
+            let (_, parsed) =
+                x509_parser::parse_x509_certificate(link).map_err(|error| cert.fault(error))?;
+            let seconds = parsed.validity().not_after.timestamp().try_into().unwrap_or(0);
+            expires = expires.min(Timestamp::NONE + Duration::from_secs(seconds));
+        }
         let secret = key.read::<PrivateKeyDer>("an unencrypted private key")?.swap_remove(0);
         let endpoint = endpoint_config(&secret);
         let authorities =
@@ -95,11 +98,15 @@ impl Credentials {
 
     /// Checks the certificate that the other end presented. The TLS handshake did not hold a
     /// client's against any name, and the authorities may have changed since.
-    pub(super) fn admit(&self, connection: &quinn::Connection, name: &str) -> bool {
+    pub(super) fn admit(
+        &self,
+        connection: &quinn::Connection,
+        name: &str,
+    ) -> Result<(), rustls::Error> {
         let chain = connection
             .peer_identity()
             .and_then(|chain| chain.downcast::<Vec<CertificateDer>>().ok());
-        chain.is_some_and(|chain| self.check(&chain, name).is_ok())
+        self.check(&chain.unwrap_or_default(), name)
     }
 
     fn check(&self, chain: &[CertificateDer], name: &str) -> Result<(), rustls::Error> {
@@ -110,7 +117,7 @@ impl Credentials {
         verify_server_name(&ParsedCertificate::try_from(leaf)?, &name)
     }
 
-    /// When the node's certificate stops being valid.
+    /// When the node's certificate, or an intermediate in its chain, stops being valid.
     pub fn expires(&self) -> Timestamp {
         self.expires
     }
