@@ -154,6 +154,11 @@ impl Live {
     }
 
     #[inline]
+    pub(crate) fn above_floor(&self, wanted: Timestamp) -> Timestamp {
+        wanted.max(self.write_floor().next())
+    }
+
+    #[inline]
     pub(crate) fn term(&self) -> Term {
         match self.lease_is_shared {
             true => Term::Shared { epoch: self.term },

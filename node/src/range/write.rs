@@ -77,16 +77,15 @@ impl Range {
     /// without looking at the range.
     #[inline]
     pub(super) fn reserve(&self, live: &mut Live, wanted: Timestamp) -> Timestamp {
-        let at = wanted.max(live.write_floor().next());
+        let at = live.above_floor(wanted);
         if at >= live.due { at } else { self.make_due(live, wanted) }
     }
 
     #[inline(never)]
     fn make_due(&self, live: &mut Live, wanted: Timestamp) -> Timestamp {
-        let above_floor = |live: &Live| wanted.max(live.write_floor().next());
         if live.due == Timestamp::MAX {
             let mut agenda = self.node.agenda.lock();
-            live.due = above_floor(live);
+            live.due = live.above_floor(wanted);
             let due = Due { policy: live.policy().index, at: live.due, replica: self.replica };
             agenda.add(|agenda| &mut agenda.due, due);
             let spare = live.busy.is_none().then(|| agenda.spare.pop()).flatten();
@@ -95,7 +94,7 @@ impl Range {
             return live.due;
         }
         self.look_again(live);
-        let at = above_floor(live);
+        let at = live.above_floor(wanted);
         live.due = live.due.min(at);
         at
     }
