@@ -69,10 +69,3 @@ pub enum Refusal {
     #[error("only the leaseholder can serve this kind of read")]
     LeaseholderOnly,
 }
-
-impl Refusal {
-    /// Whether the same read may be served here if it waits.
-    pub fn may_pass(&self) -> bool {
-        matches!(self, Self::NotClosed { .. } | Self::Behind { .. })
-    }
-}
