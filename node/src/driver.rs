@@ -1,14 +1,15 @@
 mod calendar;
 mod closer;
+mod comparer;
 mod reporter;
 mod visit;
 
 use std::sync::Arc;
 
 use closedts_receiver::{BadDelta, Ingest};
-use closedts_wire::{Update, api};
+use closedts_wire::{Update, api, clock::Timekeeper};
 
-pub(crate) use self::{closer::Closer, reporter::Reporter};
+pub(crate) use self::{closer::Closer, comparer::Comparer, reporter::Reporter};
 use crate::{agenda::Agenda, node::Shared};
 
 /// Ranges in one message to the sidecar. More are spread over several.
@@ -19,9 +20,13 @@ const BATCH: usize = 1 << 14;
 /// Most stores just [`connect`](Self::connect) it. To drive it yourself, call
 /// [`attach`](Self::attach) with each new set of `Publish`, `Report` and `Follow` calls. After each
 /// [`handle_tick`](Self::handle_tick), send all that [`poll_promise`](Self::poll_promise) and
-/// [`poll_report`](Self::poll_report) give, in order.
+/// [`poll_report`](Self::poll_report) give, in order. To have the clock checked as well, call
+/// [`check_clock`](Self::check_clock) once, and hold an `Attach` call open: send it an
+/// [`attach_request`](Self::attach_request) about ten times a second, and pass each answer to
+/// [`handle_peer_clocks`](Self::handle_peer_clocks).
 pub struct Driver {
     pub(crate) node: Arc<Shared>,
+    pub(crate) comparer: Comparer,
     pub(crate) closer: Closer,
     pub(crate) reporter: Reporter,
     pub(crate) ingest: Ingest,
@@ -30,6 +35,7 @@ pub struct Driver {
 impl Driver {
     pub(crate) fn new(node: Arc<Shared>, ingest: Ingest) -> Self {
         Self {
+            comparer: Comparer::new(node.clone()),
             closer: Closer::new(node.clone()),
             reporter: Reporter::new(node.clone()),
             ingest,
@@ -37,9 +43,33 @@ impl Driver {
         }
     }
 
+    /// Makes a sidecar of any other cluster refuse this node.
+    pub fn with_cluster(mut self, name: impl Into<String>) -> Self {
+        self.comparer.cluster = Some(name.into());
+        self
+    }
+
+    /// Begins the clock's first check. Until peers have given their verdict, or have had 1.5 s to,
+    /// the node's lease requests change nothing.
+    pub fn check_clock(&mut self) {
+        if self.node.clock.guard.has_steady_clock() {
+            self.node.clock.with_timekeeper(Timekeeper::begin_check);
+        }
+    }
+
+    /// The next message of the `Attach` call.
+    pub fn attach_request(&mut self) -> api::AttachRequest {
+        self.comparer.request()
+    }
+
+    /// Takes an answer of the `Attach` call.
+    pub fn handle_peer_clocks(&mut self, clocks: api::PeerClocks) {
+        self.comparer.handle_response(clocks);
+    }
+
     /// Starts over with a sidecar that knows nothing of this node.
     pub fn attach(&mut self) {
-        self.detach();
+        self.forget_sidecar();
         self.node.agenda.lock().attached = true;
         let replicas: Vec<_> = self.node.table.replicas().collect();
         self.reporter.start(replicas.clone());
@@ -48,11 +78,8 @@ impl Driver {
 
     /// Stops collecting work for a sidecar that is gone. What is closed stays closed.
     pub fn detach(&mut self) {
-        let _freed_after_unlocking = std::mem::take::<Agenda>(&mut self.node.agenda.lock());
-        (self.closer, self.reporter) =
-            (Closer::new(self.node.clone()), Reporter::new(self.node.clone()));
-        self.ingest.restart_all();
-        self.node.status.lock().interval = None;
+        self.comparer.end_call();
+        self.forget_sidecar();
     }
 
     /// Raises the policy floors, and finds the ranges that need a look. A tick is skipped if the
@@ -76,6 +103,14 @@ impl Driver {
     /// After an error, attach again.
     pub fn handle_update(&mut self, update: Update) -> Result<(), BadDelta> {
         follow(&mut self.ingest, update)
+    }
+
+    fn forget_sidecar(&mut self) {
+        let _freed_after_unlocking = std::mem::take::<Agenda>(&mut self.node.agenda.lock());
+        (self.closer, self.reporter) =
+            (Closer::new(self.node.clone()), Reporter::new(self.node.clone()));
+        self.ingest.restart_all();
+        self.node.status.lock().interval = None;
     }
 }
 

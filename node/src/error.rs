@@ -1,10 +1,11 @@
 use closedts_receiver::TableFull;
-use closedts_wire::{NodeId, RangeId};
+use closedts_wire::{NodeId, RangeId, Timestamp};
 
 use crate::LeaseRequest;
 
 /// Why this node cannot act as a range's leaseholder now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Unavailable {
     /// Send the request there.
     #[error("node {0} holds the lease")]
@@ -27,10 +28,20 @@ pub enum Unavailable {
     /// Only a call with a deadline gives this.
     #[error("earlier writes did not apply before the deadline")]
     WritesInFlight,
+    /// The request's timestamp or uncertainty limit is further ahead than two maximum offsets and the
+    /// longest lead. It has changed nothing, and nothing is wrong with the lease.
+    #[error("the request reaches past {0}, which is too far in the future")]
+    TooFarAhead(Timestamp),
+    /// The node is fenced, or its clock awaits a peer's confirmation; see
+    /// [`ClockStatus`](crate::ClockStatus). Fail the request, and do not send it on with a timestamp
+    /// from this node.
+    #[error("this node's clock cannot be trusted now")]
+    ClockNotTrusted,
 }
 
 /// Why a node cannot ask for a range's lease yet.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum AcquireError {
     /// The lease has not expired, as far as this node knows. The holder may be this node's own
     /// earlier incarnation.
@@ -46,6 +57,9 @@ pub enum AcquireError {
     /// The replica was removed, or its snapshot is half installed.
     #[error("this node has no replica that can serve")]
     NoReplica,
+    /// The node is [fenced](crate::ClockStatus::fenced).
+    #[error("this node's clock cannot be trusted now")]
+    ClockNotTrusted,
 }
 
 /// Why a step of a merge cannot be proposed.
@@ -75,9 +89,3 @@ pub enum OpenError {
     #[error(transparent)]
     TableFull(#[from] TableFull),
 }
-
-/// A watched range has no replica here, or has taken part in a split or a merge. Find the keys'
-/// ranges again, and watch those.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("range {0} was removed or changed its keys")]
-pub struct WatchEnded(pub RangeId);

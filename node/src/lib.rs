@@ -19,6 +19,7 @@ mod blocking;
 mod clock;
 mod driver;
 mod error;
+mod horizon;
 mod link;
 mod live;
 #[cfg(test)]
@@ -34,10 +35,10 @@ mod tracker;
 mod uncertainty;
 
 pub use clock::{Clock, ClockAhead};
-pub use closedts_receiver::{Read, ReadKind, Refusal, TooStale};
-pub use closedts_wire::{Lai, NodeId, Promise, RangeId, Timestamp};
+pub use closedts_receiver::{Read, ReadKind, Refusal, TooStale, WatchEnded};
+pub use closedts_wire::{Lai, NodeId, Promise, RangeId, Timestamp, clock::ClockStatus};
 pub use driver::Driver;
-pub use error::{AcquireError, MergeError, OpenError, Unavailable, WatchEnded};
+pub use error::{AcquireError, MergeError, OpenError, Unavailable};
 pub use link::Link;
 pub use node::{Node, NodeStatus};
 pub use range::{LeaseholderRead, Permit, Range, Route, Snapshot, Write};

@@ -2,24 +2,26 @@
 
 use std::{
     convert::Infallible,
+    error::Error,
     future::pending,
     io,
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::Ordering,
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use closedts_receiver::{BadDelta, Ingest};
 use closedts_wire::{
-    MalformedUpdate, api,
-    api::{receiver_client::ReceiverClient, sender_client::SenderClient},
+    Evictions, MalformedUpdate, api,
+    api::{node_client::NodeClient, receiver_client::ReceiverClient, sender_client::SenderClient},
+    clock::{COMPARE_EVERY, ClockStatus},
     limits, socket,
 };
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
-    Streaming,
+    Code, Streaming,
     transport::{Channel, Endpoint},
 };
 use tracing::{info, warn};
@@ -27,11 +29,14 @@ use tracing::{info, warn};
 use crate::{
     Driver,
     audit::AuditQueue,
-    driver::{Closer, Reporter, follow},
+    driver::{Closer, Comparer, Reporter, follow},
+    node::Shared,
 };
 
 const AUDIT_EVERY: Duration = Duration::from_millis(20);
 const REDIAL: Duration = Duration::from_millis(50);
+/// A link that keeps failing in one way is logged this often.
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 /// A sidecar that answers no ping for this long is given up, and what was kept for it is freed.
 const PING: Duration = Duration::from_secs(5);
 
@@ -43,8 +48,12 @@ pub struct Link {
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error("no sidecar answers")]
-    Connect(#[from] tonic::transport::Error),
+    #[error("no sidecar answers on {}: {}", .0.display(), root_cause(.1))]
+    Connect(PathBuf, tonic::transport::Error),
+    #[error("the sidecar on {} refused this store: {}", .0.display(), .1)]
+    Refused(PathBuf, String),
+    #[error("the sidecar on {} is older than this library; upgrade it", .0.display())]
+    TooOld(PathBuf),
     #[error("{}", .0.message())]
     Call(#[from] tonic::Status),
     #[error("the sidecar ended a call")]
@@ -57,48 +66,98 @@ enum Failure {
 
 impl Driver {
     /// Starts a thread that talks to the sidecar on this Unix socket, which need not exist yet.
+    /// It has the peers check the clock, so call it before asking for any lease.
     pub fn connect(mut self, socket: impl AsRef<Path>) -> io::Result<Link> {
-        let endpoint = socket::endpoint(socket.as_ref())?;
+        let path = socket.as_ref().to_owned();
+        let endpoint = socket::endpoint(&path)?;
         let endpoint = endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(PING);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stop, stopped) = oneshot::channel();
+        let node = self.node.clone();
+        node.clock.guard.use_system_steady_clock();
+        node.clock.guard.set_connected(true);
+        self.check_clock();
         let thread = thread::Builder::new().name("closedts-link".into()).spawn(move || {
             runtime.block_on(async {
                 tokio::select! {
                     _ = stopped => {}
-                    () = self.stay_attached(endpoint) => {}
+                    () = self.stay_attached(endpoint, &path) => {}
+                    () = watch_clock(&node) => {}
                 }
             });
+            node.clock.guard.set_connected(false);
             self.detach();
         })?;
         Ok(Link { running: Some((stop, thread)) })
     }
 
-    async fn stay_attached(&mut self, endpoint: Endpoint) {
+    async fn stay_attached(&mut self, endpoint: Endpoint, path: &Path) {
+        let (mut evictions, mut complained) = (Evictions::default(), None::<(String, Instant)>);
         loop {
-            let Err(failure) = self.converse(&endpoint).await;
+            let Err(failure) = self.converse(&endpoint, path).await;
             self.detach();
-            let error = failure.to_string();
-            if self.node.status.lock().error.replace(error.clone()).is_none() {
-                warn!(error, "lost the sidecar; timestamps do not close until it is back");
+            let (error, now) = (failure.to_string(), Instant::now());
+            if matches!(&failure, Failure::Call(status) if status.code() == Code::Aborted) {
+                evictions.record(now);
+            }
+            *self.node.evictions.lock() = evictions.clone();
+            let was_attached = self.node.status.lock().error.replace(error.clone()).is_none();
+            let is_news = |(last, then): &(String, Instant)| {
+                if *last == error {
+                    was_attached && now - *then >= COMPLAIN_EVERY
+                } else {
+                    !evictions.is_rivalry(now)
+                }
+            };
+            if complained.as_ref().is_none_or(is_news) {
+                warn!(error, "not attached to the sidecar; timestamps do not close meanwhile");
+                complained = Some((error, now));
             }
             tokio::time::sleep(REDIAL).await;
         }
     }
 
-    async fn converse(&mut self, endpoint: &Endpoint) -> Result<Infallible, Failure> {
-        let channel = endpoint.connect().await?;
+    /// Says who this node is. No other call is opened before that is accepted, since one would end
+    /// the rightful store's.
+    async fn introduce(
+        &mut self,
+        channel: Channel,
+    ) -> Result<(mpsc::Sender<api::AttachRequest>, Streaming<api::PeerClocks>), Failure> {
+        let (requests, outgoing) = mpsc::channel(1);
+        let mut responses =
+            NodeClient::new(channel).attach(ReceiverStream::new(outgoing)).await?.into_inner();
+        _ = requests.send(self.attach_request()).await;
+        self.handle_peer_clocks(next(&mut responses).await?);
+        Ok((requests, responses))
+    }
+
+    async fn converse(&mut self, endpoint: &Endpoint, path: &Path) -> Result<Infallible, Failure> {
+        let channel =
+            endpoint.connect().await.map_err(|error| Failure::Connect(path.into(), error))?;
+        let introduced = self.introduce(channel.clone()).await;
+        let (requests, peer_clocks) = introduced.map_err(|failure| match failure {
+            Failure::Call(status) if status.code() == Code::Unimplemented => {
+                Failure::TooOld(path.into())
+            }
+            Failure::Call(status) if status.code() == Code::FailedPrecondition => {
+                Failure::Refused(path.into(), status.message().into())
+            }
+            other => other,
+        })?;
         let mut receiver = receiver_client(channel.clone());
         let (promises, outgoing) = mpsc::channel(1);
         let ticks = SenderClient::new(channel).publish(ReceiverStream::new(outgoing)).await?;
         let (reports, outgoing) = mpsc::channel(1);
         let acks = receiver.report(ReceiverStream::new(outgoing)).await?;
         let updates = receiver.follow(api::FollowRequest {}).await?;
-        info!("attached to the sidecar");
+        if !self.node.is_contested() {
+            info!("attached to the sidecar");
+        }
         self.attach();
         let ticked = Notify::new();
         tokio::select! {
             biased;
+            failed = compare_clocks(&mut self.comparer, requests, peer_clocks) => failed,
             failed = answer_ticks(&mut self.closer, ticks.into_inner(), promises, &ticked) => failed,
             failed = copy_table(&mut self.ingest, updates.into_inner()) => failed,
             failed = drain(acks.into_inner()) => failed,
@@ -106,6 +165,35 @@ impl Driver {
             failed = send_reports(&mut self.reporter, reports, &ticked) => failed,
         }
     }
+}
+
+/// Notices a step or the end of a fence when no request does. The log is written from here, so that
+/// a slow one holds up no request.
+async fn watch_clock(node: &Shared) {
+    let mut logged = ClockStatus::default();
+    loop {
+        let status = node.clock.with_timekeeper(|timekeeper| timekeeper.status());
+        status.log_changes(&std::mem::replace(&mut logged, status));
+        tokio::time::sleep(COMPARE_EVERY).await;
+    }
+}
+
+async fn compare_clocks(
+    comparer: &mut Comparer,
+    requests: mpsc::Sender<api::AttachRequest>,
+    mut responses: Streaming<api::PeerClocks>,
+) -> Result<Infallible, Failure> {
+    loop {
+        // If the call has ended, the next read says why.
+        _ = requests.send(comparer.request()).await;
+        comparer.handle_response(next(&mut responses).await?);
+        tokio::time::sleep(COMPARE_EVERY).await;
+    }
+}
+
+/// tonic's own message is only "transport error".
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+    error.source().map_or(error, root_cause)
 }
 
 fn receiver_client(channel: Channel) -> ReceiverClient<Channel> {

@@ -1,10 +1,14 @@
 //! What the library remembers about one replica. It is all under that replica's lock.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem,
+    sync::Arc,
+    task::Waker,
+};
 
-use closedts_receiver::Replica;
+use closedts_receiver::{Replica, Woken};
 use closedts_wire::{Lai, NodeId, Promise, RangeId, Reason, Timestamp};
-use event_listener::Event;
 
 use crate::{
     RangeState,
@@ -96,8 +100,14 @@ pub(crate) struct Busy {
     pub(crate) carried: Timestamp,
     /// The last promise sent for the range alone.
     pub(crate) promised: Promise,
-    /// Wakes leaseholder reads when a write leaves.
-    pub(crate) settled: Option<Event>,
+    /// No write has been proposed above this.
+    pub(crate) newest_proposed: Timestamp,
+    /// `due` has fallen below the reminder that the driver holds.
+    pub(crate) due_fell: bool,
+    /// Snapshots that have begun, and are neither finished nor dropped.
+    pub(crate) snapshots: u32,
+    /// Leaseholder reads that wait for a write to leave, by ticket.
+    pub(crate) readers: BTreeMap<u64, Waker>,
 }
 
 #[derive(Clone, Copy)]
@@ -156,6 +166,24 @@ impl Live {
     #[inline]
     pub(crate) fn above_floor(&self, wanted: Timestamp) -> Timestamp {
         wanted.max(self.write_floor().next())
+    }
+
+    /// Gives a moved write the first timestamp from `at` on that no write in flight has. It becomes
+    /// the floor, so no later write gets it, here or under a lease that inherits the floor.
+    pub(crate) fn take_own_timestamp(&mut self, mut at: Timestamp) -> Timestamp {
+        while let Some(taken) = self.busy.as_ref().and_then(|busy| busy.taken_up_to(at)) {
+            at = taken.next();
+        }
+        self.floor = at;
+        at
+    }
+
+    /// Takes out the waiting leaseholder reads, for them to look again.
+    #[inline]
+    pub(crate) fn wake_readers(&mut self, woken: &mut Woken) {
+        if let Some(busy) = self.busy.as_mut().filter(|busy| !busy.readers.is_empty()) {
+            woken.extend(mem::take(&mut busy.readers).into_values());
+        }
     }
 
     #[inline]
@@ -225,7 +253,6 @@ impl Live {
             while busy.proposed.pop_front_if(|write| reshaped || write.lai <= state.lai).is_some() {
                 self.unsettled -= 1;
             }
-            busy.wake_readers();
         }
         let same_term = state.lease.is_none_or(|lease| lease.term == self.term());
         (reshaped || !same_term || self.freeze == Freeze::Proposed) && self.adopt_rare(state, me)
@@ -258,16 +285,20 @@ impl Live {
 }
 
 impl Busy {
-    #[inline]
-    pub(crate) fn wake_readers(&mut self) {
-        if let Some(settled) = self.settled.take() {
-            settled.notify(usize::MAX);
-        }
+    /// If a write in flight may be at `at`, the last timestamp to skip for that.
+    fn taken_up_to(&self, at: Timestamp) -> Option<Timestamp> {
+        // Under a lead policy every write is moved, and none is above the floor to be searched for.
+        let proposed =
+            || at <= self.newest_proposed && self.proposed.iter().any(|write| write.at == at);
+        self.evaluating
+            .span_around(at)
+            .or_else(|| proposed().then_some(at))
+            .filter(|&taken| taken != Timestamp::MAX)
     }
 
     /// Readies one that another range has finished with.
     pub(crate) fn reuse(mut self: Box<Self>) -> Box<Self> {
-        (self.carried, self.promised) = Default::default();
+        (self.carried, self.promised, self.newest_proposed, self.due_fell) = Default::default();
         self
     }
 }

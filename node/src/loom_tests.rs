@@ -21,7 +21,11 @@ fn model(test: fn()) {
 
 fn answer(driver: &mut Driver, closing: u64) -> Vec<api::Promise> {
     let target = api::Target { timestamp: 0, offset_nanos: closing as i64 - NOW.0 as i64 };
-    driver.handle_tick(&api::Tick { targets: [("p".into(), target)].into(), interval_nanos: 1 });
+    driver.handle_tick(&api::Tick {
+        targets: [("p".into(), target)].into(),
+        interval_nanos: 1,
+        clock: None,
+    });
     std::iter::from_fn(|| driver.poll_promise()).collect()
 }
 

@@ -4,18 +4,19 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use closedts_receiver::{Ingest, PerReplica, Read, Refusal, Replica, Table, TooStale};
-use closedts_wire::{NodeId, RangeId, Timestamp};
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use closedts_receiver::{Ingest, PerReplica, Read, Refusal, Replica, Table, TooStale, WatchEnded};
+use closedts_wire::{Evictions, NodeId, RangeId, Timestamp};
+use futures_util::Stream;
 
 use crate::{
-    Clock, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState, Settings,
-    WatchEnded,
+    Clock, ClockStatus, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState,
+    Settings,
     agenda::Agenda,
     audit::AuditQueue,
+    horizon::Horizon,
     live::Live,
     refusals::Refusals,
     replicated::Term,
@@ -31,11 +32,13 @@ const PROPAGATION: Duration = Duration::from_millis(25);
 #[derive(Clone)]
 pub struct Node(pub(crate) Arc<Shared>);
 
-/// Locks are taken in the order: a replica, the agenda, the placements.
+/// Locks are taken in the order: a replica, the agenda, the placements. None is held while the
+/// caller's code runs, be that a waker, a wall clock or a logger.
 pub(crate) struct Shared {
     pub(crate) id: NodeId,
     pub(crate) incarnation: u64,
     pub(crate) clock: Clock,
+    pub(crate) horizon: Horizon,
     pub(crate) table: Arc<Table>,
     pub(crate) replicas: PerReplica<Mutex<Option<Live>>>,
     pub(crate) agenda: Mutex<Agenda>,
@@ -45,13 +48,17 @@ pub(crate) struct Shared {
     pub(crate) audit: AuditQueue,
     /// The latest expiration of any lease that this incarnation has held.
     latest_expiration: AtomicU64,
-    /// Its `withheld` is filled in on demand.
+    /// Tells waiting leaseholder reads apart.
+    pub(crate) tickets: AtomicU64,
+    pub(crate) evictions: parking_lot::Mutex<Evictions>,
+    /// Only its `interval` and `error` are kept up.
     pub(crate) status: parking_lot::Mutex<NodeStatus>,
     pub(crate) withheld: parking_lot::Mutex<BTreeMap<RangeId, (Replica, Arc<Policy>)>>,
 }
 
-/// How the node stands with its sidecar.
+/// How the node stands with its sidecar and its peers' clocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct NodeStatus {
     /// The time between ticks, while a sidecar is attached and has ticked.
     pub interval: Option<Duration>,
@@ -59,6 +66,10 @@ pub struct NodeStatus {
     pub error: Option<String>,
     /// Ranges led here that do not close, because the sidecar does not know their policy.
     pub withheld: BTreeMap<RangeId, String>,
+    /// Whether the clock is in holdover, or the node is fenced.
+    pub clock: ClockStatus,
+    /// Another store uses the same sidecar, and the two keep evicting each other.
+    pub contested: bool,
 }
 
 impl Node {
@@ -75,6 +86,7 @@ impl Node {
             id,
             incarnation,
             clock,
+            horizon: Horizon::default(),
             table: ingest.table().clone(),
             replicas: PerReplica::default(),
             agenda: Mutex::default(),
@@ -83,6 +95,8 @@ impl Node {
             refusals: Refusals::default(),
             audit: AuditQueue::default(),
             latest_expiration: AtomicU64::new(0),
+            tickets: AtomicU64::new(0),
+            evictions: Default::default(),
             status: Default::default(),
             withheld: Default::default(),
         });
@@ -99,8 +113,9 @@ impl Node {
         &self.0.clock
     }
 
-    /// How the node stands with its sidecar.
+    /// How the node stands with its sidecar and its peers' clocks.
     pub fn status(&self) -> NodeStatus {
+        let clock = self.0.clock.with_timekeeper(|timekeeper| timekeeper.status());
         let withheld = self
             .0
             .withheld
@@ -108,7 +123,12 @@ impl Node {
             .iter()
             .map(|(&range, (_, policy))| (range, policy.name.clone()))
             .collect();
-        NodeStatus { withheld, ..self.0.status.lock().clone() }
+        NodeStatus {
+            withheld,
+            clock,
+            contested: self.0.is_contested(),
+            ..self.0.status.lock().clone()
+        }
     }
 
     /// Opens a replica: a new range, one read from disk, or one that a snapshot created.
@@ -130,17 +150,18 @@ impl Node {
 impl Node {
     /// A request that renews this node's shared lease for `duration` from now, or takes a new one.
     /// The duration should be well above the longest lead.
+    ///
+    /// Just after [connecting](Driver::connect), a request for any lease waits until peers have
+    /// checked the clock, for at most 1.5 s. A fenced node's request changes nothing.
     pub fn heartbeat(&self, duration: Duration) -> LeaseRequest {
-        let Shared { id, incarnation, clock, leases, .. } = &*self.0;
-        leases.record(*id).heartbeat(*incarnation, clock.now() + duration)
+        self.request_shared_lease(duration, LeaseRecord::heartbeat)
     }
 
     /// Like [`heartbeat`](Self::heartbeat), but gives the current shared lease up for a new one.
     /// Every range under the old one must then be acquired again, by any node. It is the way out if
     /// a range is under this node's shared lease and has no replica here.
     pub fn replace_shared_lease(&self, duration: Duration) -> LeaseRequest {
-        let Shared { id, incarnation, clock, leases, .. } = &*self.0;
-        leases.record(*id).acquisition(*incarnation, clock.now() + duration)
+        self.request_shared_lease(duration, LeaseRecord::acquisition)
     }
 
     /// Learns of any node's shared lease, once the record is committed. Older news is ignored.
@@ -160,10 +181,24 @@ impl Node {
         (holder != self.0.id || lease.incarnation == self.0.incarnation).then_some(lease)
     }
 
-    /// A lease of this node's for one range, which lasts `duration` from now.
+    /// A lease of this node's for one range, which lasts `duration` from now. It waits for the
+    /// clock's first check as [`heartbeat`](Self::heartbeat) does. A fenced node's is expired.
     pub fn range_lease(&self, duration: Duration) -> Lease {
-        let term = Term::Until(self.0.clock.now() + duration);
+        let term = Term::Until(self.0.clock.expiration_in(duration).unwrap_or_default());
         Lease { holder: self.0.id, incarnation: self.0.incarnation, term }
+    }
+
+    fn request_shared_lease(
+        &self,
+        duration: Duration,
+        request: fn(&LeaseRecord, u64, Timestamp, Timestamp) -> LeaseRequest,
+    ) -> LeaseRequest {
+        let Shared { id, incarnation, clock, leases, .. } = &*self.0;
+        let (expiration, record) = (clock.expiration_in(duration), leases.record(*id));
+        match expiration {
+            Some(expiration) => request(&record, *incarnation, clock.last(), expiration),
+            None => record.renewal(*incarnation, Timestamp::NONE),
+        }
     }
 }
 
@@ -172,12 +207,13 @@ impl Node {
     /// [`Range::check`], by range id.
     #[inline]
     pub fn check(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
-        self.0.table.check_range(range, read).inspect_err(|refusal| self.0.refusals.count(refusal))
+        let checked = self.0.check_clock(read).and_then(|()| self.0.table.check_range(range, read));
+        checked.inspect_err(|refusal| self.0.refusals.count(refusal))
     }
 
     /// For a bounded-staleness read: the newest timestamp that this node's replicas of all the
     /// ranges can serve, if it is not older than `oldest`. Take the storage snapshot next, and check
-    /// in it that the ranges still hold the keys.
+    /// in it that the ranges still hold the keys. Naming no range is an error.
     pub fn negotiate(&self, ranges: &[RangeId], oldest: Timestamp) -> Result<Timestamp, TooStale> {
         self.0
             .table
@@ -187,21 +223,13 @@ impl Node {
 
     /// For change feeds and backups: the lowest closed timestamp over the ranges, each time that it
     /// rises. A slow reader gets the newest. Check after this call which keys the ranges hold; the
-    /// stream ends with an error before it gives a timestamp for any other keys.
+    /// stream ends with an error before it gives a timestamp for any other keys, or one that a snapshot
+    /// has skipped writes to reach.
     pub fn watch(
         &self,
         ranges: &[RangeId],
-    ) -> impl Stream<Item = Result<Timestamp, WatchEnded>> + use<'_> {
-        let generation = |id| self.range(id)?.generation();
-        let watched: Vec<_> = ranges.iter().map(|&id| (id, generation(id))).collect();
-        let checked = self.0.table.watch(ranges).map(move |lowest| {
-            let lowest = lowest.map_err(|stale| WatchEnded(stale.range))?;
-            let changed = watched.iter().find(|&&(id, then)| generation(id) != then);
-            changed.map_or(Ok(lowest), |&(id, _)| Err(WatchEnded(id)))
-        });
-        stream::try_unfold(Box::pin(checked), |mut checked| async {
-            Ok(checked.try_next().await?.map(|lowest| (lowest, checked)))
-        })
+    ) -> impl Stream<Item = Result<Timestamp, WatchEnded>> + use<> {
+        self.0.table.watch(ranges)
     }
 
     /// For routing: a timestamp that healthy followers can be expected to serve now under a policy.
@@ -211,12 +239,13 @@ impl Node {
         Some(self.target(policy)? - interval - PROPAGATION)
     }
 
-    /// What a tick would close now under a policy, once the sidecar has named that policy.
+    /// What a tick would close now under a policy, once the sidecar has named that policy, unless
+    /// the node is fenced.
     pub fn target(&self, policy: &str) -> Option<Timestamp> {
-        let placements = self.0.placements.lock();
+        let now = self.0.clock.now();
         let target =
-            placements.policies.iter().find(|p| p.name == policy)?.target(self.0.clock.now());
-        (target != Timestamp::NONE).then_some(target)
+            self.0.placements.lock().policies.iter().find(|p| p.name == policy)?.target(now);
+        (target != Timestamp::NONE && !self.0.clock.guard.is_fenced()).then_some(target)
     }
 }
 
@@ -224,6 +253,24 @@ impl Shared {
     #[inline]
     pub(crate) fn identity(&self) -> (NodeId, u64) {
         (self.id, self.incarnation)
+    }
+
+    /// A read of the present is only as good as the clock that stamped it, which may be this one.
+    #[inline(always)]
+    pub(crate) fn check_clock(&self, read: &Read) -> Result<(), Refusal> {
+        match read.has_uncertainty()
+            && read.uncertainty_limit < self.clock.guard.lowest_served_limit()
+        {
+            true => self.check_clock_anew(read),
+            false => Ok(()),
+        }
+    }
+
+    /// The doubt may have run out since anyone last looked.
+    #[cold]
+    fn check_clock_anew(&self, read: &Read) -> Result<(), Refusal> {
+        let lowest = self.clock.with_timekeeper(|timekeeper| timekeeper.lowest_served_limit());
+        if read.uncertainty_limit < lowest { Err(Refusal::ClockNotTrusted) } else { Ok(()) }
     }
 
     /// The expiration of a lease of this incarnation's. An epoch that has ended counts as expired.
@@ -234,6 +281,10 @@ impl Shared {
             (Term::Shared { epoch }, (own, expiration)) if epoch == own => expiration,
             _ => Timestamp::NONE,
         }
+    }
+
+    pub(crate) fn is_contested(&self) -> bool {
+        self.evictions.lock().is_rivalry(Instant::now())
     }
 
     pub(crate) fn note_expiration(&self, expiration: Timestamp) {

@@ -7,8 +7,8 @@ mod write;
 
 use std::{fmt, sync::Arc};
 
-use closedts_receiver::Replica;
-use closedts_wire::RangeId;
+use closedts_receiver::{Replica, Woken};
+use closedts_wire::{RangeId, Timestamp};
 
 pub use self::{
     read::{LeaseholderRead, Permit, Route},
@@ -30,7 +30,8 @@ pub struct Range {
     replica: Replica,
 }
 
-/// A snapshot that is being installed. The replica serves nothing until one is finished.
+/// A snapshot that is being installed. The replica serves nothing until one is finished while no
+/// other is open. Dropping one gives it up.
 #[must_use = "the replica serves nothing until the snapshot is finished"]
 pub struct Snapshot(Range);
 
@@ -44,7 +45,7 @@ impl Range {
         node: &Arc<Shared>,
         state: &RangeState,
         placement: Arc<Placement>,
-        is_new: bool,
+        may_use_lease: bool,
     ) -> Result<Self, OpenError> {
         if node.table.replica(state.id()).is_some() {
             return Err(OpenError::AlreadyOpen(state.id()));
@@ -56,8 +57,8 @@ impl Range {
             return Err(OpenError::AlreadyOpen(state.id()));
         }
         let live = place.insert(Live::new(replica, state.id(), placement));
-        range.adopt(live, state);
-        if !is_new {
+        let _woken_after_unlocking = range.adopt(live, state);
+        if !may_use_lease {
             live.disown();
         }
         drop(place);
@@ -84,8 +85,11 @@ impl Range {
     pub fn begin_snapshot(&self) -> Snapshot {
         self.with_any(|live| {
             live.installing = true;
-            self.node.table.suspend(self.replica);
+            live.busy().snapshots += 1;
+            let mut woken = self.node.table.suspend(self.replica);
+            live.wake_readers(&mut woken);
             self.node.agenda.lock().add(|agenda| &mut agenda.removed, self.id);
+            woken
         });
         Snapshot(self.clone())
     }
@@ -118,31 +122,34 @@ impl Range {
         if live.told == Told::Withheld {
             self.node.withheld.lock().remove(&self.id);
         }
-        self.node.table.remove(self.replica);
-        live.busy().wake_readers();
-    }
-
-    pub(crate) fn generation(&self) -> Option<u64> {
-        self.with_any(|live| live.generation)
+        let mut woken = self.node.table.remove(self.replica);
+        live.wake_readers(&mut woken);
+        drop(place);
     }
 
     #[inline]
-    fn adopt(&self, live: &mut Live, state: &RangeState) {
+    fn adopt(&self, live: &mut Live, state: &RangeState) -> Woken {
         assert_eq!(state.id(), self.id, "the state is another range's");
+        let mut woken = Woken::default();
         if !live.precedes(state) {
-            return;
+            return woken;
         }
+        if live.generation != state.shape.generation {
+            woken = self.node.table.end_watches(self.replica);
+        }
+        live.wake_readers(&mut woken);
         if live.adopt(state, self.node.identity()) {
             self.look_again(live);
             if let (Tenure::Held, Term::Until(expiration)) = (live.tenure, live.term()) {
                 self.node.note_expiration(expiration);
             }
         }
-        self.node.table.apply(self.replica, live.applied);
+        woken.append(self.node.table.apply(self.replica, live.applied));
         if !live.unreported {
             live.unreported = true;
             self.node.agenda.lock().add(|agenda| &mut agenda.unreported, self.replica);
         }
+        woken
     }
 
     /// Makes the next tick look at the range. A floor that is read after this is at least every
@@ -166,7 +173,16 @@ impl Range {
         }
     }
 
-    /// Runs `act` under the replica's lock, unless it is removed.
+    /// Like `with`, and gives `act` a reading of the clock from just before.
+    fn with_now<T, E: From<Unavailable>>(
+        &self,
+        act: impl FnOnce(&mut Live, Timestamp) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let now = self.node.clock.now();
+        self.with(|live| act(live, now))
+    }
+
+    /// Runs `act` under the replica's lock, unless it is removed. What it returns outlives the lock.
     #[inline]
     fn with_any<T>(&self, act: impl FnOnce(&mut Live) -> T) -> Option<T> {
         let mut place = self.node.replicas.get(self.replica).lock();
@@ -179,13 +195,24 @@ impl Snapshot {
     /// If it skips a merge, first remove each replica whose keys it covers.
     pub fn finish(self, state: &RangeState) {
         self.0.with_any(|live| {
+            // Another snapshot is replacing the data, and its state is the one that will count.
+            if live.busy().snapshots > 1 {
+                return Woken::default();
+            }
             (live.installing, live.unreported) = (false, false);
             let was_blank = live.tenure == Tenure::Vacant;
-            self.0.adopt(live, state);
+            let woken = self.0.adopt(live, state);
             if was_blank {
                 live.disown();
             }
+            woken
         });
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        self.0.with_any(|live| live.busy().snapshots -= 1);
     }
 }
 

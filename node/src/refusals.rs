@@ -6,29 +6,31 @@ use closedts_wire::api;
 /// Refused follower reads that the sidecar has not been told of. Served reads touch nothing here.
 #[derive(Default)]
 #[repr(align(128))] // Apart from the fields that served reads use.
-pub(crate) struct Refusals([AtomicU64; 4]);
+pub(crate) struct Refusals([AtomicU64; 5]);
 
 impl Refusals {
     #[cold]
     pub(crate) fn count(&self, refusal: &Refusal) {
-        let [not_closed, behind, no_replica, leaseholder_only] = &self.0;
+        let [not_closed, behind, no_replica, leaseholder_only, clock_not_trusted] = &self.0;
         let counter = match refusal {
             Refusal::NotClosed { .. } => not_closed,
             Refusal::Behind { .. } => behind,
-            Refusal::NoReplica => no_replica,
             Refusal::LeaseholderOnly => leaseholder_only,
+            Refusal::ClockNotTrusted => clock_not_trusted,
+            _ => no_replica,
         };
         counter.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn take(&self) -> Option<api::Refusals> {
-        let counts @ [not_closed, behind, no_replica, leaseholder_only] =
+        let counts @ [not_closed, behind, no_replica, leaseholder_only, clock_not_trusted] =
             self.0.each_ref().map(|count| count.swap(0, Relaxed));
-        (counts != [0; 4]).then_some(api::Refusals {
+        (counts != [0; 5]).then_some(api::Refusals {
             not_closed,
             behind,
             no_replica,
             leaseholder_only,
+            clock_not_trusted,
         })
     }
 }

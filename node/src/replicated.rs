@@ -3,6 +3,7 @@
 mod command;
 mod encoding;
 mod lease;
+mod past_epochs;
 mod state;
 
 pub use self::{

@@ -14,11 +14,12 @@ pub(crate) struct Tracker {
 struct Bucket {
     count: usize,
     min: Timestamp,
+    max: Timestamp,
 }
 
 impl Default for Bucket {
     fn default() -> Self {
-        Self { count: 0, min: Timestamp::MAX }
+        Self { count: 0, min: Timestamp::MAX, max: Timestamp::NONE }
     }
 }
 
@@ -31,7 +32,8 @@ impl Tracker {
     pub(crate) fn track(&mut self, at: Timestamp) -> Tracked {
         let side = if at < self.bound() || self.is_empty() { self.older } else { !self.older };
         let bucket = &mut self.buckets[usize::from(side)];
-        *bucket = Bucket { count: bucket.count + 1, min: bucket.min.min(at) };
+        *bucket =
+            Bucket { count: bucket.count + 1, min: bucket.min.min(at), max: bucket.max.max(at) };
         Tracked(side)
     }
 
@@ -49,6 +51,14 @@ impl Tracker {
     #[inline]
     pub(crate) fn bound(&self) -> Timestamp {
         self.buckets[usize::from(self.older)].min
+    }
+
+    /// If a tracked write may be at `at`, the end of the span that such writes lie in.
+    pub(crate) fn span_around(&self, at: Timestamp) -> Option<Timestamp> {
+        self.buckets
+            .iter()
+            .find(|bucket| (bucket.min..=bucket.max).contains(&at))
+            .map(|bucket| bucket.max)
     }
 
     #[inline]
@@ -74,6 +84,7 @@ mod tests {
                 } else {
                     tracker.release(writes.swap_remove(usize::from(number) % writes.len()).1);
                 }
+                prop_assert!(writes.iter().all(|write| tracker.span_around(write.0).is_some()));
                 match writes.iter().map(|write| write.0).min() {
                     Some(oldest) => prop_assert!(tracker.bound() <= oldest && !tracker.is_empty()),
                     None => prop_assert!(tracker.bound() == Timestamp::MAX && tracker.is_empty()),

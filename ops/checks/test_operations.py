@@ -202,3 +202,8 @@ def test_systemd_accepts_the_unit(cluster):
     (cluster.folder / "closedts.service").write_text(unit)
     verify = ["systemd-analyze", "verify", cluster.folder / "closedts.service"]
     assert subprocess.run(verify, capture_output=True, check=True).stderr == b""
+
+
+def test_the_unit_keeps_the_sockets_folder_when_it_stops():
+    unit = (OPS / "systemd/closedts.service").read_text()
+    assert re.findall(r"^RuntimeDirectoryPreserve=(.*)$", unit, re.M) == ["yes"]

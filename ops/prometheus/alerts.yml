@@ -41,6 +41,26 @@ groups:
         annotations:
           summary: "The clocks of {{ $labels.instance }} and node {{ $labels.peer }} are near the maximum offset"
 
+      - alert: ClosedtsNodeFenced
+        expr: closedts_clock_fenced == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is fenced: its clock is beyond the maximum offset from most peers"
+
+      - alert: ClosedtsClockInHoldover
+        expr: closedts_clock_holdover == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The wall clock of {{ $labels.instance }} has stepped, and the node keeps the time from before"
+
+      - alert: ClosedtsStoresEvictEachOther
+        expr: closedts_store_contested == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Two stores keep evicting each other from {{ $labels.instance }}"
+
       - alert: ClosedtsCertificateNearExpiry
         expr: closedts_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         labels: { severity: warning }

@@ -133,3 +133,48 @@ tests:
           - exp_labels: { job: "closedts", instance: "a", severity: "critical" }
             exp_annotations:
               summary: a saw a write at or below a closed timestamp
+
+  - interval: 1m
+    input_series:
+      - series: 'closedts_clock_fenced{job="closedts", instance="a"}'
+        values: 0 1x10
+      - series: 'closedts_clock_fenced{job="closedts", instance="b"}'
+        values: 0x10
+    alert_rule_test:
+      - { alertname: ClosedtsNodeFenced, eval_time: 0m }
+      - alertname: ClosedtsNodeFenced
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { job: "closedts", instance: "a", severity: "critical" }
+            exp_annotations:
+              summary: "a is fenced: its clock is beyond the maximum offset from most peers"
+
+  - interval: 1m
+    input_series:
+      - series: 'closedts_clock_holdover{job="closedts", instance="a"}'
+        values: 0 1x10
+      - series: 'closedts_clock_holdover{job="closedts", instance="b"}'
+        values: 0x10
+    alert_rule_test:
+      - { alertname: ClosedtsClockInHoldover, eval_time: 1m }
+      - alertname: ClosedtsClockInHoldover
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { job: "closedts", instance: "a", severity: "warning" }
+            exp_annotations:
+              summary: "The wall clock of a has stepped, and the node keeps the time from before"
+
+  - interval: 1m
+    input_series:
+      - series: 'closedts_store_contested{job="closedts", instance="a"}'
+        values: 0 1x10
+      - series: 'closedts_store_contested{job="closedts", instance="b"}'
+        values: 0x10
+    alert_rule_test:
+      - { alertname: ClosedtsStoresEvictEachOther, eval_time: 1m }
+      - alertname: ClosedtsStoresEvictEachOther
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { job: "closedts", instance: "a", severity: "critical" }
+            exp_annotations:
+              summary: "Two stores keep evicting each other from a"

@@ -80,7 +80,7 @@ enum Command {
 impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         match self.command {
-            Command::Run(args) => return daemon::run(&args),
+            Command::Run(args) => return Ok(daemon::run(&args)),
             Command::Status(target) => inspect::status(&target)?,
             Command::Explain { range, target } => inspect::explain(&target, range)?,
             Command::Check { range, at, target } => return inspect::check(&target, range, at),

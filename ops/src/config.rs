@@ -114,6 +114,9 @@ impl Config {
     /// Why peers will probably refuse this node. A sidecar starts all the same, because they may
     /// have other authorities or another name for it, and it can serve its store without them.
     pub fn doubt(&self, credentials: &Credentials) -> Option<ConfigError> {
+        if let Some((role, problem)) = credentials.flaw() {
+            return Some(self.error(&format!("tls.{role}"), problem));
+        }
         let error = credentials.check_own(&self.name).err().filter(|_| !self.peers.is_empty())?;
         Some(self.error(
             "tls.cert",
@@ -123,6 +126,19 @@ impl Config {
                 self.name
             ),
         ))
+    }
+
+    /// Whether the socket has a folder to be bound in.
+    pub fn check_socket_folder(&self) -> Result<(), ConfigError> {
+        // A bare file name has the empty path for a parent.
+        let folder = self.api_socket.parent().filter(|folder| *folder != Path::new(""));
+        match folder.filter(|folder| !folder.is_dir()) {
+            Some(folder) => Err(self.error(
+                "api_socket",
+                format!("the folder {} does not exist; create it", folder.display()),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Whether a running sidecar can go from this config to `new`.

@@ -1,9 +1,11 @@
 //! `closedts run`: the sender and the receiver in one process.
 
 mod api;
+mod clock;
 mod explain;
 mod http;
 mod listener;
+mod log;
 mod metrics;
 mod page;
 mod reload;
@@ -11,7 +13,7 @@ mod socket;
 mod status;
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::PathBuf,
     process::ExitCode,
     sync::Arc,
@@ -21,7 +23,10 @@ use std::{
 use anyhow::{Context, Result, bail};
 use closedts_receiver::Receiver;
 use closedts_sender::{Consumer, Sender};
-use closedts_wire::quic::{Endpoint, Membership};
+use closedts_wire::{
+    clock::SidecarClock,
+    quic::{Endpoint, Membership},
+};
 use sd_notify::NotifyState;
 use tokio::{
     net::TcpListener,
@@ -30,10 +35,14 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tracing::{error, info, warn};
-use tracing_subscriber::EnvFilter;
+use tracing::{info, warn};
 
-use self::{metrics::Metrics, reload::Files, socket::ApiSocket};
+use self::{
+    log::{DroppedLines, Log, LogFormat},
+    metrics::Metrics,
+    reload::Files,
+    socket::{ApiSocket, SocketFile},
+};
 use crate::config::Config;
 
 /// The sidecar shares its machine with a store, and has little to do in parallel.
@@ -60,34 +69,29 @@ pub struct Args {
     supervised: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 /// The running parts, for whatever reports on them or changes them.
 struct Sidecar {
     config: watch::Sender<Config>,
+    clock: SidecarClock,
+    socket: SocketFile,
+    dropped_lines: DroppedLines,
     endpoint: Endpoint,
     sender: Sender,
     receiver: Receiver,
     metrics: Metrics,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
-    start_logging(args.log_format);
-    match (start(args), args.log_format) {
-        (Err(fault), LogFormat::Json) => {
-            error!(problem = format!("{fault:#}"), "cannot run");
-            Ok(ExitCode::from(crate::ERROR))
-        }
-        (result, _) => result.map(|()| ExitCode::SUCCESS),
-    }
+pub fn run(args: &Args) -> ExitCode {
+    let log = Log::start(args.log_format);
+    let outcome = start(args, log.dropped_lines());
+    let code = if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::from(crate::ERROR) };
+    log.finish(outcome.err());
+    code
 }
 
-fn start(args: &Args) -> Result<()> {
+fn start(args: &Args, dropped_lines: DroppedLines) -> Result<()> {
     let config = Config::load(&args.config)?;
+    config.check_socket_folder()?;
     let (files, membership) = (Files::of(&config), config.membership()?);
     match config.doubt(&membership.credentials) {
         Some(doubt) if args.check => bail!(doubt),
@@ -101,7 +105,7 @@ fn start(args: &Args) -> Result<()> {
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let result = runtime.block_on(serve(config, files, membership, args.supervised));
+    let result = runtime.block_on(serve(config, files, membership, dropped_lines, args.supervised));
     // Nothing is kept on disk, so no task is worth waiting for.
     runtime.shutdown_background();
     result
@@ -111,21 +115,23 @@ async fn serve(
     config: Config,
     files: Files,
     membership: Membership,
+    dropped_lines: DroppedLines,
     supervised: bool,
 ) -> Result<()> {
     let (stop, hangups) = (stop_request(supervised)?, signal(SignalKind::hangup())?);
-    let (_socket, api) =
-        ApiSocket::bind(&config.api_socket).map_err(|e| config.error("api_socket", e))?;
+    let api = ApiSocket::bind(&config.api_socket).map_err(|e| config.error("api_socket", e))?;
     let cannot_bind =
         |key, address, error| config.error(key, format!("cannot bind {address}: {error}"));
-    let endpoint = Endpoint::bind(config.listen, membership)
+    let clock = SidecarClock::new(config.max_clock_offset, config.peers.len());
+    let endpoint = Endpoint::bind(config.listen, membership, clock.clone())
         .map_err(|e| cannot_bind("listen", config.listen, e))?;
     let http =
         TcpListener::bind(config.http).await.map_err(|e| cannot_bind("http", config.http, e))?;
     info!(node = config.node.0, listen = %endpoint.address()?, http = %http.local_addr()?, "ready");
 
     let metrics = Metrics::install()?;
-    let (sender, receiver) = (Sender::new(config.policies()), Receiver::default());
+    let (sender, receiver) =
+        (Sender::new(config.policies(), clock.clone()), Receiver::new(clock.clone()));
     let mut tasks = JoinSet::new();
     let own = sender.clone();
     tasks
@@ -136,12 +142,16 @@ async fn serve(
     tasks.spawn(metrics.upkeep());
     let sidecar = Arc::new(Sidecar {
         config: watch::Sender::new(config),
+        clock,
+        socket: api.file(),
+        dropped_lines,
         endpoint,
         sender,
         receiver,
         metrics,
     });
     tasks.spawn(api::serve(sidecar.clone(), api));
+    tasks.spawn(clock::watch(sidecar.clone()));
     tasks.spawn(http::serve(sidecar.clone(), http));
     tasks.spawn(reload::watch(sidecar.clone(), files, hangups));
     _ = sd_notify::notify(&[NotifyState::Ready]);
@@ -155,6 +165,7 @@ async fn serve(
     }
     _ = sd_notify::notify(&[NotifyState::Stopping]);
     tasks.abort_all();
+    sidecar.socket.remove();
     _ = timeout(FAREWELL, sidecar.endpoint.close()).await;
     Ok(())
 }
@@ -174,14 +185,4 @@ pub fn stop_request(supervised: bool) -> io::Result<impl Future<Output = ()>> {
             Ok(_) = orphaned => {}
         }
     })
-}
-
-fn start_logging(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,quinn=error".into());
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    let logger = logger.log_internal_errors(false);
-    match format {
-        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => logger.json().init(),
-    }
 }

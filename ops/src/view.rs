@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use closedts_wire::Timestamp;
 use comfy_table::{Table, presets};
 
-use crate::admin::{Audit, Explanation, Peer, Status};
+use crate::admin::{Audit, Clock, Explanation, Peer, Status};
 
 pub type Fact = (&'static str, String);
 
@@ -17,6 +17,9 @@ pub struct Section {
 
 pub fn overview(status: &Status) -> Vec<Fact> {
     let store = match (status.store_publishing, status.store_reporting) {
+        _ if status.store_contested => {
+            "two stores keep evicting each other; give each its own sidecar"
+        }
         (true, true) => "attached",
         (true, false) => "attached, but not reporting replicas",
         (false, true) => "attached, but not publishing",
@@ -31,6 +34,7 @@ pub fn overview(status: &Status) -> Vec<Fact> {
             format!("{} in cluster {}, version {}", status.node_id, status.cluster, status.version),
         ),
         ("store", store.into()),
+        ("clock", clock(status.clock.unwrap_or_default())),
         ("interval", span(Some(status.interval_seconds))),
         ("ranges in the table", status.table_ranges.to_string()),
         (
@@ -128,6 +132,17 @@ pub fn explanation(explanation: &Explanation) -> Vec<Fact> {
                 .map(|violation| ("broken promise", violation.sentence.clone())),
         )
         .collect()
+}
+
+fn clock(Clock { holdover_seconds, fenced, unconfirmed }: Clock) -> String {
+    let holdover = holdover_seconds.map(|gap| {
+        let direction = if gap > 0.0 { "forward" } else { "back" };
+        format!("in holdover: the wall clock stepped {} {direction}", span(Some(gap.abs())))
+    });
+    let fence = fenced.then(|| "fenced: most peers are beyond the maximum offset".into());
+    let doubt = (unconfirmed && !fenced).then(|| "no peer has confirmed it yet".into());
+    let faults: Vec<_> = [fence, holdover, doubt].into_iter().flatten().collect();
+    if faults.is_empty() { "sound".into() } else { faults.join("; ") }
 }
 
 fn audit(&Audit { on, checked, unchecked, pending, violations, .. }: &Audit) -> String {

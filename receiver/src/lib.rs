@@ -14,6 +14,7 @@ mod read;
 mod service;
 mod sync;
 mod table;
+mod woken;
 
 pub use arena::PerReplica;
 pub use audit::{AppliedWrite, Findings, Violation};
@@ -22,4 +23,5 @@ pub use ingest::{BadDelta, GroupStatus, Ingest, Source, Statement};
 pub use read::{Read, ReadKind, Refusal};
 #[cfg(feature = "service")]
 pub use service::{Receiver, ReceiverStatus};
-pub use table::{Replica, ReplicaState, Table, TableFull, TooStale, Wait};
+pub use table::{Replica, ReplicaState, Table, TableFull, TooStale, Wait, WatchEnded};
+pub use woken::Woken;

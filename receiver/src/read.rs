@@ -28,6 +28,12 @@ impl Read {
         self.timestamp.max(self.uncertainty_limit)
     }
 
+    /// Whether it wants the present, so that it depends on the clock that stamped it.
+    #[inline]
+    pub fn has_uncertainty(&self) -> bool {
+        self.uncertainty_limit != Timestamp::NONE
+    }
+
     #[inline]
     pub(crate) fn suits_a_follower(&self) -> bool {
         self.kind == ReadKind::Plain && self.timestamp != Timestamp::NONE
@@ -47,6 +53,7 @@ impl From<&api::Read> for Read {
 
 /// Why a follower may not serve a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Refusal {
     /// No promise held here reaches the read.
     #[error("the replica has closed only {closed}")]
@@ -68,4 +75,11 @@ pub enum Refusal {
     /// The read is not plain.
     #[error("only the leaseholder can serve this kind of read")]
     LeaseholderOnly,
+    /// The read has an uncertainty interval, and this node's clock may have stamped it wrongly. Fail
+    /// it, and do not send it on to another node.
+    #[error("this node's clock cannot be trusted for a present-time read")]
+    ClockNotTrusted,
+    /// A question about a set of ranges named none.
+    #[error("no range was named")]
+    NoRanges,
 }

@@ -14,11 +14,12 @@ use std::{
     collections::BTreeMap,
     pin::pin,
     sync::{Arc, atomic::AtomicU64},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use closedts_wire::{
-    Change, Delta, NodeId, RangeId, codec::SharedDelta, limits, quic::LinkHealth, runtime,
+    Change, Delta, Evictions, NodeId, RangeId, clock::SidecarClock, codec::SharedDelta, limits,
+    quic::LinkHealth, runtime,
 };
 use futures_util::{Stream, StreamExt};
 use parking_lot::{Mutex, MutexGuard};
@@ -36,12 +37,14 @@ pub struct Receiver(Arc<Shared>);
 
 struct Shared {
     table: Arc<Table>,
+    clock: SidecarClock,
     feed: Mutex<Feed>,
     /// Wakes the `Follow` calls after each change.
     changed: watch::Sender<()>,
     needs_sweep: Notify,
     links: Mutex<BTreeMap<NodeId, Arc<peers::Inbound>>>,
     reports: Turns,
+    evictions: Mutex<Evictions>,
     /// The turn of the `Report` call that the table's replicas came from.
     reporter: AtomicU64,
     waiters: Arc<Semaphore>,
@@ -54,6 +57,8 @@ struct Shared {
 pub struct ReceiverStatus {
     /// Whether a `Report` call is open.
     pub store_attached: bool,
+    /// Whether two stores keep ending each other's calls.
+    pub store_contested: bool,
     /// How many ranges have a replica or a sender.
     pub ranges: usize,
     /// Each sender's groups.
@@ -70,26 +75,26 @@ pub struct ReceiverStatus {
     pub peers: BTreeMap<NodeId, LinkHealth>,
 }
 
-impl Default for Receiver {
+impl Receiver {
     /// A receiver with an empty table. Install the metrics recorder first.
-    fn default() -> Self {
+    pub fn new(clock: SidecarClock) -> Self {
         let feed = Feed::default();
         Self(Arc::new(Shared {
             table: feed.ingest().table().clone(),
+            clock,
             feed: Mutex::new(feed),
             changed: watch::Sender::new(()),
             needs_sweep: Notify::new(),
             links: Mutex::default(),
             reports: Turns::default(),
+            evictions: Mutex::default(),
             reporter: AtomicU64::new(u64::MAX),
             waiters: Arc::new(Semaphore::new(limits::WAITERS)),
             violations: Mutex::default(),
             verdicts: counters::VerdictCounters::new(),
         }))
     }
-}
 
-impl Receiver {
     /// Applies this node's own deltas until the future is dropped. If the table is full, it takes
     /// a new subscription a little later, as a peer would.
     pub async fn receive_local<S>(self, node: NodeId, subscribe: impl Fn() -> S)
@@ -112,6 +117,11 @@ impl Receiver {
         }
     }
 
+    /// Whether a `Report` call is open.
+    pub fn has_store(&self) -> bool {
+        self.table().is_some()
+    }
+
     /// What the receiver is doing now.
     pub fn status(&self) -> ReceiverStatus {
         let peers = self
@@ -124,7 +134,8 @@ impl Receiver {
         let ranges = self.0.table.ranges();
         let feed = runtime::lock(&self.0.feed);
         ReceiverStatus {
-            store_attached: self.table().is_some(),
+            store_attached: self.has_store(),
+            store_contested: self.0.evictions.lock().is_rivalry(Instant::now()),
             ranges,
             groups: feed.ingest().groups().collect(),
             waiters: limits::WAITERS - self.0.waiters.available_permits(),

@@ -6,8 +6,9 @@ mod cell;
 mod entry;
 #[cfg(test)]
 mod loom_tests;
-mod sets;
+mod negotiate;
 mod wait;
+mod watch;
 
 use std::{collections::BTreeSet, sync::atomic::Ordering};
 
@@ -19,9 +20,9 @@ pub(crate) use self::{
     cell::MAX_GROUPS,
     entry::{Claim, Entry, GroupSlot},
 };
-pub use self::{sets::TooStale, wait::Wait};
+pub use self::{negotiate::TooStale, wait::Wait, watch::WatchEnded};
 use crate::{
-    Read, Refusal,
+    Read, Refusal, Woken,
     arena::{Arena, Slots},
     sync::{AtomicU64, Mutex},
     table::entry::Presence,
@@ -162,26 +163,28 @@ impl Table {
     /// Reports what a storage snapshot taken now would see: the applied LAI, and the closed
     /// timestamp that the applied commands carried. Each keeps its maximum.
     #[inline]
-    pub fn apply(&self, replica: Replica, applied: Promise) {
+    pub fn apply(&self, replica: Replica, applied: Promise) -> Woken {
         let cell = self.cells.get(replica.slot);
-        self.update_replica(replica, |entry| {
+        let (_, woken) = self.update_replica(replica, |entry| {
             entry.apply(applied.lai);
             cell.raise(applied.closed);
         });
+        woken
     }
 
-    /// Makes the replica serve nothing until the next [`apply`](Self::apply).
-    pub fn suspend(&self, replica: Replica) {
-        self.update_replica(replica, Entry::suspend);
+    /// Makes the replica serve nothing until the next [`apply`](Self::apply), and ends its watches.
+    pub fn suspend(&self, replica: Replica) -> Woken {
+        self.update_replica(replica, Entry::suspend).1
     }
 
     /// Forgets the replica. Promises stay with their LAIs while a sender names the range.
-    pub fn remove(&self, replica: Replica) {
-        let range = self.update_replica(replica, |entry| {
+    pub fn remove(&self, replica: Replica) -> Woken {
+        let (range, woken) = self.update_replica(replica, |entry| {
             entry.presence = Presence::Absent;
             entry.range
         });
         range.inspect(|&range| self.free_if_vacant(range));
+        woken
     }
 
     #[inline(always)]
@@ -263,7 +266,7 @@ impl Table {
         range: RangeId,
         change: impl FnOnce(&mut Entry) -> T,
     ) -> Option<T> {
-        let (result, vacant) = {
+        let ((result, vacant), _woken_after_the_guard) = {
             let slot = self.index.get(&Key(range))?;
             self.update_slot(*slot, |entry| (change(entry), entry.is_vacant()))
         };
@@ -287,7 +290,10 @@ impl Table {
                 .or_try_insert_with(|| self.allocate(range))?
                 .downgrade(),
         };
-        Ok(self.update_slot(*slot, |entry| change(*slot, entry)))
+        let (result, _woken_after_the_guard) =
+            self.update_slot(*slot, |entry| change(*slot, entry));
+        drop(slot);
+        Ok(result)
     }
 }
 
@@ -298,7 +304,7 @@ impl Table {
         &self,
         replica: Replica,
         change: impl FnOnce(&mut Entry) -> T,
-    ) -> Option<T> {
+    ) -> (Option<T>, Woken) {
         let cell = self.cells.get(replica.slot);
         self.update_slot(replica.slot, |entry| {
             (cell.occupant() == Some(replica.generation)).then(|| change(entry))
@@ -306,17 +312,17 @@ impl Table {
     }
 
     #[inline]
-    fn update_slot<T>(&self, slot: u32, change: impl FnOnce(&mut Entry) -> T) -> T {
+    fn update_slot<T>(&self, slot: u32, change: impl FnOnce(&mut Entry) -> T) -> (T, Woken) {
         let cell = self.cells.get(slot);
         let mut entry = self.entries.get(slot).lock();
         self.disarm(slot, &entry);
         let result = change(&mut entry);
         cell.raise(entry.prune());
         cell.follow(following(&entry));
-        if entry.waiters.is_some() {
-            self.rearm(slot, &mut entry);
-        }
-        result
+        (
+            result,
+            if entry.waiters.is_some() { self.rearm(slot, &mut entry) } else { Woken::default() },
+        )
     }
 
     fn allocate(&self, range: RangeId) -> Result<u32, TableFull> {

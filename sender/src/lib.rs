@@ -3,6 +3,7 @@
 //! [`Publisher`] turns a store's promises into deltas for each consumer, and [`Policies`] says what
 //! to ask the store to close. Neither does I/O or reads a clock. [`Sender`] drives them with tokio.
 
+mod attach;
 mod audience;
 mod feed;
 mod leases;

@@ -76,7 +76,7 @@ impl Dialler {
             let deltas = sender.subscribe(Consumer::Peer(self.node));
             let no_deltas = |_| Err(LinkError::OutOfPlace);
             let disallowed = self.endpoint.disallowed(self.node, &link);
-            self.failed(&link.run(deltas, no_deltas, disallowed, &self.health).await);
+            self.failed(&link.run(self.node, deltas, no_deltas, disallowed, &self.health).await);
         }
     }
 

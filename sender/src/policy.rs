@@ -27,6 +27,8 @@ pub struct Policies {
     by_name: BTreeMap<String, Policy>,
     interval: Duration,
     max_clock_offset: Duration,
+    /// The attached store's own bound, if it gave one.
+    store_clock_offset: Duration,
     round_trip: Option<Duration>,
 }
 
@@ -37,7 +39,28 @@ impl Policies {
         interval: Duration,
         max_clock_offset: Duration,
     ) -> Self {
-        Self { by_name, interval, max_clock_offset, round_trip: None }
+        Self {
+            by_name,
+            interval,
+            max_clock_offset,
+            store_clock_offset: Duration::ZERO,
+            round_trip: None,
+        }
+    }
+
+    /// Takes another's settings, and keeps what has been learnt from the store and the peers.
+    pub fn reconfigure(&mut self, new: Self) {
+        *self = Self {
+            store_clock_offset: self.store_clock_offset,
+            round_trip: self.round_trip,
+            ..new
+        };
+    }
+
+    /// Takes the store's maximum clock offset. Its reads' uncertainty intervals are that long, so
+    /// the automatic lead must cover it too.
+    pub fn handle_store_offset(&mut self, max_clock_offset: Duration) {
+        self.store_clock_offset = max_clock_offset;
     }
 
     /// The policies' names, in order.
@@ -65,7 +88,11 @@ impl Policies {
             let offset_nanos = self.offset(policy);
             (name.clone(), api::Target { timestamp: now.offset(offset_nanos).0, offset_nanos })
         });
-        api::Tick { targets: targets.collect(), interval_nanos: nanos(self.interval) as u64 }
+        api::Tick {
+            targets: targets.collect(),
+            interval_nanos: nanos(self.interval) as u64,
+            clock: None,
+        }
     }
 
     fn offset(&self, policy: Policy) -> i64 {
@@ -76,7 +103,8 @@ impl Policies {
                 let round_trip = self.round_trip.unwrap_or(UNKNOWN_ROUND_TRIP);
                 let by_log = round_trip * 3 / 2 + REPLICATION_OVERHEAD;
                 let by_side = round_trip / 2 + self.interval;
-                self.offset(Policy::Lead(self.max_clock_offset + LEAD_MARGIN + by_log.max(by_side)))
+                let clock_offset = self.max_clock_offset.max(self.store_clock_offset);
+                self.offset(Policy::Lead(clock_offset + LEAD_MARGIN + by_log.max(by_side)))
             }
         }
     }

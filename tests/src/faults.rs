@@ -2,6 +2,7 @@
 
 pub mod checker;
 mod clients;
+pub mod clock_steps;
 pub mod deployment;
 pub mod measure;
 mod nemesis;
@@ -13,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use closedts_node::NodeId;
+use closedts_node::{NodeId, Timestamp};
 use closedts_store::protocol::{Request, Response};
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
@@ -28,6 +29,8 @@ use crate::cluster::eventually;
 
 const WRITERS: usize = 4;
 const READERS: usize = 4;
+/// No sound timestamp is further from the true time than the clocks' offsets and the lead allow.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
 /// What the stores log.
 const MERGED: &str = "merged range";
 const SNAPSHOT: &str = "installed a snapshot";
@@ -40,10 +43,10 @@ pub struct Report {
     pub violations: Vec<String>,
 }
 
-/// Injects faults for `duration`, and for at least `rounds` rounds. Four rounds have every fault,
+/// Injects faults for `duration`, and for at least `rounds` rounds. Six rounds have every fault,
 /// and a run of that many goes on until ranges have also changed in every way.
 pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
-    let mut deployment = Deployment::start(plan);
+    let (began, mut deployment) = (Timestamp::wall(), Deployment::start(plan));
     let (history, stop) = (Mutex::new(History::default()), AtomicBool::new(false));
     let mut rng = SmallRng::seed_from_u64(plan.seed);
     let mut worker = || Worker::new(deployment.client(), plan.nodes, rng.random(), &history);
@@ -64,7 +67,7 @@ pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
             nemesis.round();
         }
         for _ in 0..20 {
-            if rounds >= 4 && !nemesis.has_changed_ranges_every_way() {
+            if rounds >= 6 && !nemesis.has_changed_ranges_every_way() {
                 nemesis.round();
             }
         }
@@ -73,6 +76,14 @@ pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
     let mut history = history.into_inner();
     history.stored = final_versions(&deployment, &history);
     let (mut counts, mut violations) = (history.counts(), history.check());
+    let during_the_run = (began - CLOCK_SLACK).0..(Timestamp::wall() + CLOCK_SLACK).0;
+    let out_of_time = history
+        .stored
+        .iter()
+        .flatten()
+        .filter(|version| !during_the_run.contains(&version.timestamp));
+    violations
+        .extend(out_of_time.map(|version| format!("{version:?} has a time from a wrong clock")));
     for sidecar in &deployment.sidecars {
         let audited =
             sidecar.metric("closedts_audit_writes_total", &["\"checked\""]).unwrap_or(0.0);

@@ -45,7 +45,7 @@ pub fn table(input: &[u8]) {
         assert!(copy.groups().eq(feed.ingest().groups()));
     }
     (0..2).for_each(|sender| feed.restart(NodeId(sender)));
-    table.replicas().for_each(|replica| table.remove(replica));
+    table.replicas().for_each(|replica| drop(table.remove(replica)));
     while feed.ingest().needs_sweep() {
         feed.sweep();
     }
@@ -86,7 +86,7 @@ fn table_step(feed: &mut Feed, input: &mut Unstructured) -> Result<()> {
         (feed.ingest().table().clone(), RangeId(id(input)?), pair(input)?);
     match input.int_in_range(0..=9)? {
         0 | 1 => _ = table.report(range, promise),
-        2 => _ = table.replica(range).inspect(|&replica| table.remove(replica)),
+        2 => _ = table.replica(range).map(|replica| table.remove(replica)),
         3 => feed.sweep(),
         4 => feed.audit(AppliedWrite { range, lai: promise.lai, timestamp: promise.closed }),
         kind => {

@@ -1,20 +1,16 @@
 //! Nodes and their sidecars as the real state machines, with every message moved by hand.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+mod clocks;
 
-use closedts_node::{Clock, Driver, Node};
+use std::{collections::VecDeque, time::Duration};
+
+use closedts_node::{Driver, Node};
 use closedts_receiver::{Feed, Findings, FollowerId};
 use closedts_sender::Publisher;
 use closedts_wire::{NodeId, Timestamp, api};
 use prost::Message;
 
+use self::clocks::{Comparison, Machine};
 use crate::{
     pipeline::{Stream, publisher},
     promise::{GLOBAL, REGIONAL},
@@ -33,7 +29,8 @@ pub struct Network {
 pub struct Host {
     pub node: Node,
     driver: Driver,
-    wall: Arc<AtomicU64>,
+    pub machine: Machine,
+    comparison: Comparison,
     pub publisher: Publisher,
     /// To each host, this one included, while connected.
     streams: Vec<Option<Stream>>,
@@ -43,16 +40,23 @@ pub struct Host {
 }
 
 impl Network {
-    /// Every store is attached, and every stream is up.
-    pub fn new(size: usize, max_offset: Duration, lag: Duration, lead: Duration) -> Self {
+    /// Every store is attached, and every stream is up. With `steady_from`, the hosts also have steady
+    /// clocks that start then, so that steps are noticed and clocks are compared.
+    pub fn new(
+        size: usize,
+        max_offset: Duration,
+        [lag, lead]: [Duration; 2],
+        steady_from: Option<Timestamp>,
+    ) -> Self {
         let host = |id| {
-            let wall = Arc::<AtomicU64>::default();
-            let (node, driver) = start_node(id, 0, &wall, max_offset);
+            let machine = steady_from.map(Machine::with_steady_clock).unwrap_or_default();
+            let (node, driver) = start_node(id, 0, &machine, max_offset);
             let streams = (0..size).map(|_| None).collect();
             Host {
                 node,
                 driver,
-                wall,
+                comparison: Comparison::new(&machine, size, max_offset),
+                machine,
                 publisher: publisher(),
                 streams,
                 attached: None,
@@ -71,14 +75,15 @@ impl Network {
     }
 
     pub fn set_wall(&self, host: usize, reading: Timestamp) {
-        self.hosts[host].wall.store(reading.0, Ordering::Relaxed);
+        self.hosts[host].machine.set_wall(reading);
     }
 
     pub fn restart_node(&mut self, id: usize) {
         self.detach(id);
         self.incarnations += 1;
         let host = &mut self.hosts[id];
-        (host.node, host.driver) = start_node(id, self.incarnations, &host.wall, self.max_offset);
+        (host.node, host.driver) =
+            start_node(id, self.incarnations, &host.machine, self.max_offset);
     }
 
     pub fn restart_sidecar(&mut self, host: usize) {
@@ -88,6 +93,9 @@ impl Network {
             self.disconnect(other, host);
         }
         (self.hosts[host].publisher, self.feeds[host]) = (publisher(), Feed::default());
+        self.hosts[host].comparison =
+            Comparison::new(&self.hosts[host].machine, self.hosts.len(), self.max_offset);
+        self.hosts.iter_mut().for_each(|other| other.comparison.end_link(host));
     }
 
     pub fn attach(&mut self, id: usize) {
@@ -107,6 +115,7 @@ impl Network {
         self.feeds[id].unsubscribe(follower);
         self.feeds[id].end_audit();
         host.driver.detach();
+        host.comparison.end_call();
         host.promises.clear();
         true
     }
@@ -139,6 +148,7 @@ impl Network {
         let tick = api::Tick {
             targets: self.offsets.iter().map(target).collect(),
             interval_nanos: 10_000_000,
+            clock: None,
         };
         if self.hosts[host].attached.is_some() {
             self.hosts[host].driver.handle_tick(&tick);
@@ -222,11 +232,11 @@ impl Network {
 fn start_node(
     id: usize,
     incarnation: u64,
-    wall: &Arc<AtomicU64>,
+    machine: &Machine,
     max_offset: Duration,
 ) -> (Node, Driver) {
-    let wall = wall.clone();
-    let clock = Clock::new(move || Timestamp(wall.load(Ordering::Relaxed)), max_offset);
-    let (node, driver) = Node::with_incarnation(NodeId(id as u64), incarnation, clock);
+    let (node, mut driver) =
+        Node::with_incarnation(NodeId(id as u64), incarnation, machine.clock(max_offset));
+    driver.check_clock();
     (node, driver.with_audit())
 }

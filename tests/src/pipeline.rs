@@ -70,7 +70,7 @@ impl Follower {
     }
 
     pub fn remove(&self, range: u64) {
-        self.table().replica(RangeId(range)).inspect(|&replica| self.table().remove(replica));
+        self.table().replica(RangeId(range)).inspect(|&replica| drop(self.table().remove(replica)));
     }
 
     pub fn check(&self, range: u64, at: u64) -> Result<Timestamp, Refusal> {

@@ -37,10 +37,15 @@ pub struct Scene {
 impl Scene {
     /// Every node has a replica of range 1, which has no lease.
     pub fn new(policy: &str, now: u64) -> Self {
-        let records = [A, B, C].map(|host| LeaseRecord::new(NodeId(host as u64)));
-        let network = Network::new(3, ms(10), ms(10), ms(50));
-        let mut scene = Self { network, records, replicas: BTreeMap::new() };
+        let scene = Self::on(Network::new(3, ms(10), [ms(10), ms(50)], None), policy);
         scene.set_time(now);
+        scene
+    }
+
+    /// The same, on a network of three that the test has made.
+    pub fn on(network: Network, policy: &str) -> Self {
+        let records = [A, B, C].map(|host| LeaseRecord::new(NodeId(host as u64)));
+        let mut scene = Self { network, records, replicas: BTreeMap::new() };
         scene.create(1, policy);
         scene
     }
@@ -144,8 +149,8 @@ impl Scene {
 
     /// The node comes back with its replica of range 1, and its clock at `now`.
     pub fn restart(&mut self, host: usize, policy: &str, now: u64) {
-        self.network.restart_node(host);
         self.network.set_wall(host, at(now));
+        self.network.restart_node(host);
         self.network.attach(host);
         self.records.iter().for_each(|record| self.node(host).observe(record));
         self.open(host, self.state(host, 1), policy);

@@ -6,6 +6,7 @@
 
 mod admin;
 mod clients;
+mod clocks;
 mod heal;
 mod log;
 mod oracle;
@@ -24,6 +25,7 @@ use rand::{RngExt, SeedableRng, distr::weighted::WeightedIndex, rngs::Xoshiro256
 
 use self::{
     clients::{Acknowledgement, Evaluating, Reader},
+    clocks::{ClockError, ClockFaults},
     oracle::Oracle,
 };
 use crate::{
@@ -32,8 +34,10 @@ use crate::{
 };
 
 const KEYS: usize = 6;
-const STEPS: usize = 2500;
-const MAX_OFFSET: Duration = Duration::from_millis(60);
+const STEPS: usize = 2900;
+const MAX_OFFSET: Duration = Duration::from_millis(600);
+const LONGEST_LEAD: Duration = Duration::from_millis(2500);
+const LONGEST_LEASE: Duration = Duration::from_secs(7);
 
 /// How often each event and fault really happened.
 pub type Counts = BTreeMap<&'static str, u64>;
@@ -67,7 +71,10 @@ const MOVES: &[Move] = &[
     (World::reconfigure, 6, true),
     (World::mangle_proposal, 15, true),
     (World::remove_replica, 2, true),
-    (World::step_clock, 8, true),
+    (World::compare_clocks, 150, false),
+    (World::skew_clock, 6, true),
+    (World::upset_clock, 4, true),
+    (World::ask_too_far_ahead, 3, true),
     (World::hear_clock, 3, true),
     (World::change_offsets, 2, true),
     (World::restart_node, 1, true),
@@ -78,8 +85,8 @@ const MOVES: &[Move] = &[
 struct World {
     rng: Xoshiro256PlusPlus,
     now: Timestamp,
-    /// Whether clocks stay within the maximum offset. Only present-time reads depend on that.
-    clocks_bounded: bool,
+    clock_faults: ClockFaults,
+    clock_errors: Vec<ClockError>,
     carry_closed: bool,
     /// Whether a range's followers may leave out a node that has a replica.
     partial_followers: bool,
@@ -100,7 +107,6 @@ struct World {
 
 #[derive(Default)]
 struct Store {
-    skew: i64,
     replicas: BTreeMap<RangeId, Replica>,
     evaluating: Vec<Evaluating>,
     proposed: Vec<Entry>,
@@ -137,6 +143,8 @@ struct Entry {
     /// The key that it writes, or splits at.
     key: usize,
     local_timestamp: Timestamp,
+    /// Whether it is a write that was moved, and so must have its timestamp to itself.
+    moved: bool,
     /// What to count if it applies.
     event: Option<&'static str>,
 }
@@ -151,6 +159,7 @@ pub fn run(seed: u64) -> (Counts, u64) {
         let (host, (step, ..)) = (world.any_host(), MOVES[world.rng.sample(&weights)]);
         step(&mut world, host);
         world.read_at_the_edge(host);
+        world.check_clock(host);
     }
     world.heal();
     (world.counts, world.oracle.digest)
@@ -178,12 +187,20 @@ impl World {
         records.extend((0..size).map(|host| LeaseRecord::new(NodeId(host as u64))));
         let first =
             Data { state: RangeState::new(id), span: 0..KEYS, applied: 0, writes: [0; KEYS] };
+        let now = Timestamp::NONE + Duration::from_secs(10_000);
+        let clock_faults = match rng.random_range(0..4) {
+            0 => ClockFaults::Undetected,
+            1 => ClockFaults::Pauses,
+            _ => ClockFaults::Steps,
+        };
+        let steady_from = (clock_faults != ClockFaults::Undetected).then_some(now);
         let mut world = Self {
-            now: Timestamp::NONE + Duration::from_secs(1000),
-            clocks_bounded: rng.random_ratio(2, 3),
+            now,
+            clock_faults,
+            clock_errors: (0..size).map(|_| ClockError::default()).collect(),
             carry_closed: rng.random(),
             partial_followers: rng.random_ratio(1, 4),
-            network: Network::new(size, MAX_OFFSET, Duration::ZERO, Duration::ZERO),
+            network: Network::new(size, MAX_OFFSET, [Duration::ZERO; 2], steady_from),
             stores: (0..size).map(|_| Store::default()).collect(),
             logs: [(id, Vec::new())].into(),
             latest: [(id, first.clone())].into(),
@@ -202,36 +219,11 @@ impl World {
         world
     }
 
-    fn pass_time(&mut self, _: usize) {
-        self.now = self.now + self.millis(0..=20);
-        self.set_clocks();
-    }
-
-    fn step_clock(&mut self, host: usize) {
-        let reach = if self.clocks_bounded {
-            MAX_OFFSET / 2 - Duration::from_millis(1)
-        } else {
-            20 * MAX_OFFSET
-        };
-        let skew = self.rng.random_range(-1.0..1.0) * reach.as_nanos() as f64;
-        let before = std::mem::replace(&mut self.stores[host].skew, skew as i64);
-        self.count(if before < skew as i64 {
-            "clock stepped forward"
-        } else {
-            "clock stepped back"
-        });
-        self.set_clocks();
-    }
-
-    fn set_clocks(&self) {
-        for (host, store) in self.stores.iter().enumerate() {
-            self.network.set_wall(host, self.now.offset(store.skew));
-        }
-    }
-
     fn change_offsets(&mut self, _: usize) {
-        let (lag, lead) =
-            (self.millis(0..=200).as_nanos() as i64, self.millis(0..=250).as_nanos() as i64);
+        let (lag, lead) = (
+            self.millis(0..=2000).as_nanos() as i64,
+            self.millis(0..=LONGEST_LEAD.as_millis() as u64).as_nanos() as i64,
+        );
         self.network.offsets = vec![(REGIONAL, -lag), (GLOBAL, lead)];
         self.count("lag and lead changed");
     }
@@ -267,7 +259,7 @@ impl World {
     }
 
     fn stall(&mut self, host: usize) {
-        let until = self.now + self.millis(100..=1000);
+        let until = self.now + self.millis(1000..=10_000);
         if self.rng.random() {
             self.stores[host].stalled_until = until;
             self.count("streams stalled");
@@ -293,24 +285,14 @@ impl World {
         }
     }
 
-    /// A message from another node carries its clock.
-    fn hear_clock(&mut self, host: usize) {
-        let from = self.any_host();
-        let accepted = self.node(host).clock().observe(self.node(from).clock().now()).is_ok();
-        assert!(accepted || !self.clocks_bounded, "a clock within the bound was refused");
-        self.count(if accepted { "remote clock observed" } else { "remote clock refused" });
-    }
-
     fn reconnect(&mut self, host: usize) {
         self.network.attach(host);
         (0..self.stores.len()).for_each(|to| self.network.connect(host, to));
     }
 
     fn restart_node(&mut self, host: usize) {
-        let Store { skew, replicas, .. } = std::mem::take(&mut self.stores[host]);
-        self.stores[host].skew = skew;
-        self.network.restart_node(host);
-        self.step_clock(host);
+        let Store { replicas, .. } = std::mem::take(&mut self.stores[host]);
+        self.start_node_anew(host);
         for replica in replicas.into_values() {
             self.open(host, replica.installing.map_or(replica.data, |(_, whole)| whole));
         }

@@ -20,6 +20,7 @@ fn is_refused(mut sidecars: [Sidecar; 2], config: impl Fn(String) -> String, rea
     eventually("it is counted", || {
         b.metric("closedts_peers_refused_total", &[reason]) >= Some(3.0)
     });
+    eventually("it is logged", || b.log().contains("refused a peer"));
     assert_eq!((b.store().verdict(7, 1).closed, b.links_up()), (0, 0));
     assert!(
         (1..=2).contains(&b.log().matches("refused a peer").count()),

@@ -13,7 +13,7 @@ use closedts_node::{
 use closedts_tests::{
     pipeline::Wakes,
     promise::{GLOBAL, REGIONAL},
-    scene::{A, B, Scene, at, millis, ms},
+    scene::{A, B, C, Scene, at, millis, ms},
 };
 
 fn named(promise: &closedts_wire::api::Promise) -> usize {
@@ -70,8 +70,8 @@ fn rule_3_a_busy_range_is_republished_once_for_each_lag() {
 fn rule_4_only_applied_lais_are_published() {
     let mut scene = Scene::led(REGIONAL, 1000);
     scene.commit(&scene.propose(A, 1, 100)).unwrap();
-    let _unapplied = scene.propose(A, 1, 500);
-    assert_eq!(scene.tick(200).inactive[0].lai, 1);
+    let _unapplied = scene.propose(A, 1, 160);
+    assert_eq!(scene.tick(150).inactive[0].lai, 1);
 }
 
 #[test]
@@ -197,6 +197,7 @@ fn rule_8_a_range_whose_policy_the_sidecar_does_not_know_is_withheld_and_reporte
 #[test]
 fn rule_9_the_leaseholder_serves_only_below_its_expiration() {
     let scene = Scene::led(REGIONAL, 200);
+    scene.set_time(150);
     let route = |host, limit| {
         scene.range(host, 1).route(&Read { uncertainty_limit: at(limit), ..Read::at(at(100)) })
     };
@@ -278,4 +279,106 @@ fn a_tick_that_spans_several_promises_misses_nothing_that_happens_between_them()
     assert_eq!([scene.floor(A, 1), scene.floor(A, LAST - 1)], [190; 2]);
     scene.network.tick_all();
     assert_eq!([1, LAST - 1, LAST].map(|range| scene.closed(B, range)), [190, 190, 90]);
+}
+
+#[test]
+fn rule_8_a_policy_that_is_given_during_a_tick_is_withheld_and_then_closes() {
+    let mut scene = Scene::new(REGIONAL, 100);
+    scene.tick(100);
+    scene.acquire(A, 1, 1000);
+    scene.network.begin_tick(A);
+    scene.range(A, 1).configure(&Settings::policy("archive"));
+    scene.tick(110);
+    scene.tick(120);
+    assert_eq!(scene.node(A).status().withheld, [(RangeId(1), "archive".into())].into());
+    scene.network.hosts.iter_mut().for_each(|host| host.publisher.add_policy("archive"));
+    scene.network.offsets.push(("archive", 0));
+    scene.tick(300);
+    assert_eq!(scene.closed(B, 1), 300);
+}
+
+#[test]
+fn rule_10_a_request_from_the_far_future_is_refused_by_name_and_moves_no_floor() {
+    let scene = Scene::led(REGIONAL, 9000);
+    let range = scene.range(A, 1);
+    let refusal = |read: Read| match range.route(&read) {
+        Route::Redirect { leaseholder, .. } => Some(leaseholder),
+        _ => None,
+    };
+    for future in [at(171), at(5000), at(3_600_000), Timestamp::MAX] {
+        let uncertain = Read { uncertainty_limit: future, ..Read::at(at(100)) };
+        for refusal in [refusal(Read::at(future)), refusal(uncertain), range.write(future).err()] {
+            assert!(
+                matches!(refusal, Some(Unavailable::TooFarAhead(limit)) if millis(limit) == 170),
+                "{refusal:?}"
+            );
+        }
+    }
+    assert_eq!(scene.floor(A, 1), 90);
+    assert_eq!(refusal(Read::at(at(170))), None, "two offsets and the longest lead");
+}
+
+#[test]
+fn rule_10_nothing_that_the_range_has_given_out_is_too_far_ahead() {
+    let mut scene = Scene::led(GLOBAL, 9000);
+    scene.create(2, REGIONAL);
+    scene.acquire(A, 2, 9000);
+    scene.network.offsets[1].1 = 2_000_000_000;
+    scene.tick(100);
+    let ranges = [scene.range(A, 1), scene.range(A, 2)];
+    let given =
+        [(0, 100), (1, 2110)].map(|(n, asked)| ranges[n].write(at(asked)).unwrap().timestamp());
+    scene.network.offsets[1].1 = 0;
+    scene.tick(101);
+    for (range, given) in ranges.iter().zip(given) {
+        assert!(matches!(range.route(&Read::at(given)), Route::Leaseholder(_)));
+    }
+    scene.commit(&ranges[0].transfer(scene.lease(B, 9000)).unwrap()).unwrap();
+    scene.restart(C, GLOBAL, 101);
+    scene.commit(&scene.range(B, 1).transfer(scene.lease(C, 9000)).unwrap()).unwrap();
+    assert!(matches!(scene.range(C, 1).route(&Read::at(given[0])), Route::Leaseholder(_)));
+}
+
+#[test]
+fn rule_11_moved_writes_get_rising_timestamps_that_the_next_holder_does_not_use_again() {
+    let mut scene = Scene::led(GLOBAL, 9000);
+    let range = scene.range(A, 1);
+    let writes: Vec<_> = (0..32).map(|_| range.write(at(100)).unwrap()).collect();
+    let mut timestamps: Vec<_> = writes.iter().map(|write| write.timestamp()).collect();
+    writes.into_iter().rev().for_each(|write| scene.commit(&write.propose().unwrap()).unwrap());
+    scene.commit(&range.transfer(scene.lease(B, 9000)).unwrap()).unwrap();
+    timestamps.push(scene.range(B, 1).write(at(100)).unwrap().timestamp());
+    assert!(timestamps.is_sorted_by(|earlier, later| earlier < later), "{timestamps:?}");
+}
+
+#[test]
+fn rule_11_a_moved_write_does_not_land_on_one_in_flight() {
+    let scene = Scene::led(REGIONAL, 9000);
+    let (range, floor) = (scene.range(A, 1), scene.range(B, 1).closed());
+    let _evaluating = range.write(floor.offset(1)).unwrap();
+    let _proposed = range.write(floor.offset(2)).unwrap().propose_without_closing().unwrap();
+    assert_eq!(range.write(at(1)).unwrap().timestamp(), floor.offset(3));
+}
+
+#[test]
+fn rule_11_writers_that_move_above_one_version_do_not_share_a_timestamp() {
+    let mut scene = Scene::led(REGIONAL, 9000);
+    let range = scene.range(A, 1);
+    let [mut first, mut second, mut above] =
+        [95, 95, 130].map(|asked| range.write(at(asked)).unwrap());
+    [&mut first, &mut second, &mut above]
+        .map(|write| write.move_above(at(120)))
+        .into_iter()
+        .for_each(Result::unwrap);
+    assert!(
+        at(120) < first.timestamp() && first.timestamp() < second.timestamp() && first.was_moved()
+    );
+    assert_eq!((above.timestamp(), above.was_moved()), (at(130), false));
+    assert!(matches!(above.move_above(at(5000)), Err(Unavailable::TooFarAhead(_))));
+    let (moved, mut state) = (first.timestamp(), scene.state(B, 1));
+    scene.tick(200);
+    assert!(
+        matches!(state.apply(&first.propose().unwrap()), Ok(Applied::Write(at)) if at == moved)
+    );
+    assert!(scene.range(B, 1).closed() < moved);
 }

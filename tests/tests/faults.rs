@@ -9,6 +9,7 @@ use closedts_tests::{
     faults::{
         self,
         checker::{Healing, History, Outcome, Version, Write},
+        clock_steps,
         deployment::{Deployment, Plan},
         measure::{move_lease, put},
     },
@@ -16,10 +17,10 @@ use closedts_tests::{
 
 #[test]
 fn faults_of_every_kind_leave_a_clean_history() {
-    let report = faults::run(&Plan::default(), Duration::ZERO, 4);
+    let report = faults::run(&Plan::default(), Duration::ZERO, 6);
     assert_eq!(report.violations, [""; 0]);
     assert!(
-        report.faults.len() == 11 && report.counts.values().all(|&count| count > 0),
+        report.faults.len() == 15 && report.counts.values().all(|&count| count > 0),
         "{report:?}"
     );
 }
@@ -115,4 +116,25 @@ fn faults_aside_idle_ranges_advance_with_no_raft_traffic() {
         });
         before.is_some() && messages() == before
     });
+}
+
+#[test]
+fn faults_of_wall_clocks_reach_no_lease_floor_or_value() {
+    let mut deployment = Deployment::start(&Plan::default());
+    clock_steps::on_the_leaseholder(&mut deployment, 3600);
+    clock_steps::on_every_node(&mut deployment, -3600);
+    clock_steps::on_a_node_that_starts(&mut deployment, 3600);
+    clock_steps::on_a_node_that_starts(&mut deployment, -2);
+}
+
+/// Ten years put every certificate out of date too.
+#[test]
+#[ignore = "it needs faketime"]
+fn faults_of_the_real_wall_clock_under_stores_and_sidecars() {
+    const TEN_YEARS: i64 = 3650 * 86_400;
+    let mut deployment = Deployment::start(&Plan { faketime: true, ..Plan::default() });
+    clock_steps::on_the_leaseholder(&mut deployment, -TEN_YEARS);
+    clock_steps::on_every_node(&mut deployment, TEN_YEARS);
+    clock_steps::on_a_node_that_starts(&mut deployment, TEN_YEARS);
+    clock_steps::on_a_node_that_starts(&mut deployment, -TEN_YEARS);
 }

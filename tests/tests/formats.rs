@@ -1,26 +1,29 @@
 //! Version 1 of each format, byte for byte. A change here breaks a rolling upgrade or stored data.
 
-use closedts_node::{Command, DecodeError, Lease, LeaseRecord, LeaseRequest, RangeState};
+use closedts_node::{Command, DecodeError, Lease, LeaseRecord, LeaseRequest, RangeState, Rejected};
 use closedts_tests::{
     promise::{REGIONAL, promise},
-    scene::{A, B, Scene, at, ms},
+    scene::{A, B, Scene, ms},
 };
 use closedts_wire::{
     Delta, GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Reason, Timestamp, api,
+    clock::{Heartbeat, Report},
     codec::{Decoder, Encoder, Message},
 };
 
 /// Field 99, a varint, which no version 1 message has.
 const UNKNOWN_FIELD: [u8; 3] = [0x98, 0x06, 0x01];
 
+fn golden(name: &str) -> Vec<u8> {
+    let mut lines = include_str!("formats/version-1.txt").lines();
+    let hex = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).expect(name);
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+}
+
 /// Returns the pinned bytes, with a field from the future added.
 #[track_caller]
 fn pinned(name: &str, bytes: &[u8]) -> Vec<u8> {
-    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-    let golden = include_str!("formats/version-1.txt")
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    assert_eq!(Some(&*hex), golden, "{name}");
+    assert_eq!(bytes, golden(name), "{name}");
     [bytes, &UNKNOWN_FIELD].concat()
 }
 
@@ -45,7 +48,13 @@ fn peer_frames() {
     let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
     for (name, message) in [
         ("frame/hello", Message::Hello { cluster: "default".into(), node: NodeId(2) }),
-        ("frame/heartbeat", Message::Heartbeat(Timestamp(1000))),
+        (
+            "frame/heartbeat",
+            Message::Heartbeat(Heartbeat {
+                clock: Report { earliest: Timestamp(1000), ..Report::default() },
+                ..Heartbeat::default()
+            }),
+        ),
         ("frame/delta", Message::Delta(delta)),
     ] {
         let body = message.clone().encode().remove(0);
@@ -86,10 +95,16 @@ fn grpc_messages() {
         api::Tick {
             targets: [(REGIONAL.into(), api::Target { timestamp: 1, offset_nanos: -2 })].into(),
             interval_nanos: 3,
+            clock: None,
         },
     );
-    let refusals =
-        Some(api::Refusals { not_closed: 5, behind: 6, no_replica: 7, leaseholder_only: 8 });
+    let refusals = Some(api::Refusals {
+        not_closed: 5,
+        behind: 6,
+        no_replica: 7,
+        leaseholder_only: 8,
+        clock_not_trusted: 0,
+    });
     let replicas = vec![api::Replica { range_id: 2, applied_lai: 3, log_closed: 4 }];
     check("ReplicaReport", api::ReplicaReport { removed: vec![1], replicas, refusals });
     let reads = vec![api::Read {
@@ -133,55 +148,82 @@ fn grpc_messages() {
     );
 }
 
+/// The bytes are what the first release wrote, for one history of two ranges and one shared lease.
 #[test]
 fn replicated_state() {
-    macro_rules! check {
-        ($type:ident, $name:expr, $value:expr) => {{
-            let value = $value;
-            assert_eq!(
-                $type::decode(&pinned(&format!("replicated/{}", $name), &value.encode())).unwrap(),
-                value
-            );
+    macro_rules! open {
+        ($type:ident, $name:expr) => {{
+            let name = format!("replicated/{}", $name);
+            let value = $type::decode(&golden(&name)).unwrap();
+            assert_eq!($type::decode(&pinned(&name, &value.encode())).unwrap(), value);
             value
         }};
     }
     let mut scene = Scene::led(REGIONAL, 200);
-    scene.restart(B, REGIONAL, 100);
-    let commit = |scene: &mut Scene, name, command: Command| {
-        scene.commit(&check!(Command, name, command)).unwrap()
-    };
-    let range = scene.range(A, 1);
-    commit(&mut scene, "write", range.write(at(100)).unwrap().propose().unwrap());
-    commit(&mut scene, "renew", range.renew(ms(200)).unwrap());
-    commit(&mut scene, "supersede", range.supersede().unwrap());
-    commit(&mut scene, "split", range.split(RangeId(2)).unwrap());
-    let freeze = scene.range(A, 2).freeze(&scene.state(A, 1)).unwrap();
-    commit(&mut scene, "freeze", freeze);
-    let frozen = check!(RangeState, "frozen-state", scene.state(A, 2));
-    let [abort, merge] = [range.abort_merge().unwrap(), range.merge(&frozen).unwrap()];
-    commit(&mut scene, "abort-merge", abort);
-    _ = check!(Command, "merge", merge);
-    _ = check!(Command, "thaw", scene.range(A, 2).thaw(&frozen, &scene.state(A, 1)).unwrap());
+    for name in ["write", "renew", "supersede", "split", "freeze"] {
+        scene.commit(&open!(Command, name)).unwrap();
+    }
+    assert_eq!(scene.state(B, 2), open!(RangeState, "frozen-state"));
+    scene.commit(&open!(Command, "abort-merge")).unwrap();
+    assert_eq!(scene.commit(&open!(Command, "merge")), Err(Rejected::RangeChanged));
+    for name in ["thaw", "transfer", "takeover"] {
+        scene.commit(&open!(Command, name)).unwrap();
+    }
+    let state = open!(RangeState, "state");
+    assert_eq!(scene.state(B, 1), state);
 
-    scene.commit_lease(check!(LeaseRequest, "acquire-shared", scene.node(B).heartbeat(ms(100))));
-    _ = check!(LeaseRequest, "renew-shared", scene.node(B).heartbeat(ms(100)));
-    scene.commit_lease(scene.node(B).replace_shared_lease(ms(150)));
-    let lease = check!(Lease, "shared-lease", scene.node(B).shared_lease(NodeId(1)).unwrap());
-    commit(&mut scene, "transfer", range.transfer(lease).unwrap());
-    scene.set_time(900);
-    let Err(closedts_node::AcquireError::RevokeFirst(revoke)) = range.acquire(scene.lease(A, 999))
-    else {
-        panic!()
-    };
-    scene.commit_lease(check!(LeaseRequest, "revoke", revoke));
-    check!(LeaseRecord, "record", scene.records[B]);
-    let takeover = range.acquire(scene.lease(A, 999)).unwrap();
-    commit(&mut scene, "takeover", takeover);
-    let state = check!(RangeState, "state", scene.state(A, 1));
+    let mut first = LeaseRecord::new(NodeId(1));
+    let [acquire, renew, revoke] =
+        ["acquire-shared", "renew-shared", "revoke"].map(|name| open!(LeaseRequest, name));
+    let outcomes =
+        [renew, acquire, renew, acquire, revoke].map(|request| first.apply(&request).is_ok());
+    assert_eq!(outcomes, [false, true, true, false, false]);
+    assert!(open!(LeaseRecord, "record").apply(&revoke).is_err(), "it is revoked already");
+    assert_eq!(open!(Lease, "shared-lease").holder(), NodeId(1));
 
     assert_eq!(
         RangeState::decode(&[&state.encode()[..], &[0x08, 2]].concat()),
         Err(DecodeError::Version(2))
     );
     assert_eq!(Command::decode(&[0x08, 1]), Err(DecodeError::Missing("action")));
+}
+
+/// A replica of the first release skips field 8 of both messages, and so never stores it.
+#[test]
+fn a_lease_record_takes_the_same_requests_with_and_without_its_past_epochs() {
+    #[derive(prost::Message)]
+    struct FirstRecord {
+        #[prost(uint32, tag = "1")]
+        version: u32,
+        #[prost(uint64, tag = "2")]
+        holder: u64,
+        #[prost(fixed64, tag = "3")]
+        incarnation: u64,
+        #[prost(uint64, tag = "4")]
+        epoch: u64,
+        #[prost(fixed64, tag = "5")]
+        expiration: u64,
+        #[prost(bool, tag = "6")]
+        revoked: bool,
+        #[prost(fixed64, tag = "7")]
+        earlier_expiration: u64,
+    }
+    let as_first_release = |record: &LeaseRecord| {
+        let first: FirstRecord = prost::Message::decode(&*record.encode()).unwrap();
+        LeaseRecord::decode(&prost::Message::encode_to_vec(&first)).unwrap()
+    };
+    let mut scene = Scene::new(REGIONAL, 100);
+    let (mut old, mut requests) = (scene.records[A], Vec::new());
+    for round in 0..30 {
+        scene.set_time(100 + 20 * round);
+        requests
+            .extend([scene.node(A).heartbeat(ms(90)), scene.node(A).replace_shared_lease(ms(90))]);
+        for &request in requests.iter().rev().take(5) {
+            assert_eq!(old.apply(&request).is_ok(), scene.commit_lease(request));
+            old = as_first_release(&old);
+            assert_eq!(as_first_release(&scene.records[A]), old);
+        }
+    }
+    assert_ne!(scene.records[A], old, "the record has past epochs");
+    assert_eq!(LeaseRecord::decode(&scene.records[A].encode()), Ok(scene.records[A]));
 }

@@ -188,13 +188,13 @@ fn a_splits_right_side_does_not_inherit_a_timestamp_from_after_the_split() {
 }
 
 #[test]
-fn a_splits_right_side_starts_from_the_left_sides_floor_and_carried_timestamp() {
+fn a_splits_right_side_starts_from_the_left_sides_floor() {
     let mut scene = Scene::led(GLOBAL, 900);
     scene.commit(&scene.range(A, 1).write(at(100)).unwrap().propose().unwrap()).unwrap();
     scene.tick(120);
     scene.range(A, 1).configure(&Settings::policy(REGIONAL));
     scene.commit(&scene.range(A, 1).split(RangeId(2)).unwrap()).unwrap();
-    assert_eq!((scene.closed(B, 2), scene.floor(A, 2)), (150, 170));
+    assert_eq!((scene.closed(B, 2), scene.floor(A, 2)), (170, 170));
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn a_replica_catches_up_on_the_right_side_before_it_applies_a_merge() {
     let Ok(Applied::Merge(pending)) = left.apply(&merge) else { panic!() };
     assert_eq!(pending.absorb(&scene.state(C, 2)), Err(RightSideBehind(RangeId(2))));
     assert_eq!(left.encode(), scene.state(C, 1).encode());
-    let next = scene.propose(A, 1, 200);
+    let next = scene.propose(A, 1, 160);
     assert!(
         std::panic::catch_unwind(move || _ = left.apply(&next)).is_err(),
         "it went on regardless"
@@ -328,4 +328,75 @@ fn a_range_frozen_for_one_that_is_not_its_neighbour_cannot_merge_and_can_thaw() 
     assert_eq!(scene.range(A, 1).merge(&scene.state(A, 3)), Err(MergeError::NotFrozen));
     scene.commit(&scene.range(B, 3).thaw(&scene.state(B, 3), &scene.state(B, 2)).unwrap()).unwrap();
     assert!(scene.range(B, 3).lease_status().is_ok());
+}
+
+#[test]
+fn a_shared_lease_ends_on_time_although_its_node_keeps_restarting() {
+    for period in [55, 5] {
+        let mut scene = shared();
+        let mut now = 100;
+        while now < 200 {
+            now += period;
+            scene.restart(A, REGIONAL, now);
+            assert!(scene.commit_lease(scene.node(A).heartbeat(ms(100))));
+        }
+        scene.restart(C, REGIONAL, now);
+        scene.acquire(C, 1, 900);
+        assert_eq!(scene.floor(C, 1), 200);
+    }
+}
+
+#[test]
+fn so_does_one_that_was_taken_in_the_midst_of_the_restarts() {
+    let mut scene = Scene::new(REGIONAL, 100);
+    for now in (100..=1200).step_by(5) {
+        scene.restart(A, REGIONAL, now);
+        scene.commit_lease(scene.node(A).heartbeat(ms(100)));
+        if now == 1000 {
+            let lease = scene.node(A).shared_lease(NodeId(0)).unwrap();
+            scene.commit(&scene.range(A, 1).acquire(lease).unwrap()).unwrap();
+        }
+    }
+    scene.set_time(1200);
+    scene.acquire(C, 1, 2000);
+    assert!((1100..=1200).contains(&scene.floor(C, 1)));
+}
+
+#[test]
+fn after_an_idle_hour_a_splits_right_side_starts_with_what_its_keys_had_closed() {
+    const HOUR: u64 = 3_600_000;
+    let mut scene = Scene::led(REGIONAL, 2 * HOUR);
+    scene.tick(HOUR);
+    let evaluating = scene.range(A, 1).write(at(HOUR)).unwrap().into_owned();
+    scene.commit(&scene.range(A, 1).split(RangeId(2)).unwrap()).unwrap();
+    assert_eq!(scene.closed(B, 2), HOUR - 10);
+    assert_eq!(evaluating.propose(), Err(Unavailable::RangeChanged));
+}
+
+#[test]
+fn a_replica_serves_nothing_until_the_last_of_two_snapshots_is_finished() {
+    for newest_first in [false, true] {
+        let scene = Scene::led(REGIONAL, 900);
+        let (range, state, read) = (scene.range(B, 1), scene.state(B, 1), Read::at(at(50)));
+        let mut snapshots = vec![range.begin_snapshot(), range.begin_snapshot()];
+        snapshots.remove(newest_first.into()).finish(&state);
+        assert_eq!(range.check(&read), Err(Refusal::NoReplica));
+        snapshots.remove(0).finish(&state);
+        assert!(range.check(&read).is_ok());
+
+        drop(range.begin_snapshot());
+        assert_eq!(range.check(&read), Err(Refusal::NoReplica));
+        range.begin_snapshot().finish(&state);
+        assert!(range.check(&read).is_ok(), "one that was given up is not waited for");
+    }
+}
+
+#[test]
+fn a_splits_right_side_does_not_resume_a_lease_that_its_left_side_may_not() {
+    let mut scene = Scene::led(REGIONAL, 900);
+    let split = scene.range(A, 1).split(RangeId(2)).unwrap();
+    scene.range(A, 1).remove();
+    scene.open(A, scene.state(A, 1), REGIONAL);
+    scene.commit(&split).unwrap();
+    assert_eq!(scene.range(A, 2).lease_status(), Err(Unavailable::NoLease));
 }

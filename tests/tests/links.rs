@@ -1,6 +1,6 @@
 //! The QUIC link between real sidecars, and against a peer that the test plays.
 
-use std::{convert::identity, future::pending};
+use std::{convert::identity, future::pending, time::Duration};
 
 use closedts_tests::{
     cluster::{Sidecar, Signal, cluster, eventually, planned},
@@ -9,6 +9,7 @@ use closedts_tests::{
 };
 use closedts_wire::{
     Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Timestamp,
+    clock::SidecarClock,
     codec::SharedDelta,
     quic::{Credentials, Endpoint, LinkError, Membership, Peer},
 };
@@ -28,13 +29,18 @@ fn impersonate(claimed: u64, to: &Sidecar, deltas: Vec<Delta>) -> JoinHandle<Lin
         credentials: Credentials::load(&ca, &cert, &key).unwrap(),
     };
     RUNTIME.spawn(async move {
-        let endpoint = Endpoint::bind(([127, 0, 0, 1], 0).into(), membership).unwrap();
+        let endpoint = Endpoint::bind(
+            ([127, 0, 0, 1], 0).into(),
+            membership,
+            SidecarClock::new(Duration::ZERO, 1),
+        )
+        .unwrap();
         let run = async {
             let link = endpoint
                 .greet(node, endpoint.dial(&peer, endpoint.resolve(&peer, 0).await?).await?)
                 .await?;
             let deltas = stream::iter(deltas.into_iter().map(SharedDelta::new));
-            Ok(link.run(deltas, |_| Ok(()), pending(), &Default::default()).await)
+            Ok(link.run(node, deltas, |_| Ok(()), pending(), &Default::default()).await)
         };
         run.await.unwrap_or_else(identity)
     })
@@ -82,7 +88,7 @@ fn a_silent_peer_is_dropped_and_then_resumes_from_the_current_state() {
     eventually("both links are up", || a.links_up() == 2);
     b.signal(Signal::STOP);
     eventually("both links are down", || a.links_up() == 0);
-    assert!(a.log().contains("the peer fell silent"));
+    eventually("it is logged", || a.log().contains("the peer fell silent"));
     publish.send(close(200).inactive(7, 6));
     b.signal(Signal::CONT);
     b.store().reaches(7, 200);

@@ -211,7 +211,7 @@ impl World {
             Step::Remove(range) => {
                 self.replicas.remove(&range);
                 for table in [self.follower.table(), self.copy.0.table()] {
-                    table.replica(RangeId(range)).inspect(|&replica| table.remove(replica));
+                    table.replica(RangeId(range)).inspect(|&replica| drop(table.remove(replica)));
                 }
             }
         }

@@ -40,9 +40,12 @@ fn write(stores: &[Store; 2], state: &mut RangeState) -> Read {
 #[test]
 fn the_link_attaches_reports_and_reattaches_after_restarts() {
     let (mut sidecars, stores, mut state) = stores();
-    eventually("the store is told", || {
-        stores[0].node.status().error.as_deref() == Some("no sidecar answers")
-    });
+    eventually("the store is told", || stores[0].node.status().error.is_some());
+    let missing = format!(
+        "no sidecar answers on {}: No such file or directory (os error 2)",
+        sidecars[0].socket().display()
+    );
+    assert_eq!(stores[0].node.status().error, Some(missing));
     for _ in 0..2 {
         let read = write(&stores, &mut state);
         sidecars.iter_mut().for_each(Sidecar::start);

@@ -146,6 +146,7 @@ fn one_file_serves_a_fleet_and_logs_can_be_json() {
         .env("CLOSEDTS_LISTEN", b.listen.to_string())
         .env("CLOSEDTS_HTTP", b.http.to_string());
     b.start_with(command);
+    eventually("it is logged", || b.log().contains('\n'));
     let first: Value = serde_json::from_str(b.log().lines().next().unwrap()).unwrap();
     assert!(
         first["fields"]["message"] == "ready"

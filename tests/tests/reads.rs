@@ -68,10 +68,10 @@ fn a_watch_gives_the_newest_lowest_timestamp_until_a_replica_is_removed() {
     let mut watch = pin!(node.watch(&[RangeId(1), RangeId(2)]));
     let mut next = || watch.next().now_or_never().map(|item| item.unwrap().map(millis));
     assert_eq!([next(), next()], [Some(Ok(90)), None]);
-    let slow = scene.propose(A, 2, 200);
+    let slow = scene.propose(A, 2, 160);
     scene.tick(300);
     scene.tick(400);
-    assert_eq!([next(), next()], [Some(Ok(199)), None]);
+    assert_eq!([next(), next()], [Some(Ok(159)), None]);
     scene.commit(&slow).unwrap();
     scene.tick(500);
     assert_eq!(next(), Some(Ok(490)));

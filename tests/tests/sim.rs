@@ -35,6 +35,16 @@ fn sim_fixed_seeds_are_clean_and_reach_every_event() {
         "thaw",
         "write audited",
         "write retried",
+        "write moved above a version",
+        "one wall clock stepped",
+        "every wall clock stepped",
+        "machine paused",
+        "node started on a wrong clock",
+        "step in holdover",
+        "step while fenced",
+        "stamp refused",
+        "read refused for the clock",
+        "request refused as too far ahead",
     ] {
         assert!(counts.get(event) > Some(&20), "{event}: {:?}", counts.get(event));
     }

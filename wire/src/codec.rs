@@ -8,7 +8,10 @@ use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message as _;
 
 use self::pb::frame::Body;
-use crate::{Change, Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Reason, Timestamp, limits};
+use crate::{
+    Change, Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Reason, Timestamp, api,
+    clock::Heartbeat, limits,
+};
 
 #[allow(clippy::large_enum_variant, reason = "generated, and never stored")]
 mod pb {
@@ -26,7 +29,7 @@ pub enum Message {
         node: NodeId,
     },
     /// Shows that the speaker is alive, and what its clock reads.
-    Heartbeat(Timestamp),
+    Heartbeat(Heartbeat),
     /// A delta, or one part of a large one.
     Delta(Delta),
 }
@@ -69,7 +72,7 @@ impl Message {
             Self::Hello { cluster, node } => {
                 vec![Body::Hello(pb::Hello { cluster, node_id: node.0 })]
             }
-            Self::Heartbeat(clock) => vec![Body::Heartbeat(pb::Heartbeat { clock: clock.0 })],
+            Self::Heartbeat(heartbeat) => vec![encode_heartbeat(heartbeat)],
             Self::Delta(mut delta) => {
                 delta.sort();
                 delta.split(limits::FRAME_ENTRIES).into_iter().map(encode_delta).collect()
@@ -148,10 +151,43 @@ impl Decoder {
             Body::Hello(pb::Hello { cluster, node_id }) => {
                 Ok(Message::Hello { cluster, node: NodeId(node_id) })
             }
-            Body::Heartbeat(heartbeat) => Ok(Message::Heartbeat(Timestamp(heartbeat.clock))),
+            Body::Heartbeat(heartbeat) => Ok(Message::Heartbeat(decode_heartbeat(heartbeat))),
             Body::Delta(delta) => decode_delta(delta).map(Message::Delta),
         });
         message.transpose()
+    }
+}
+
+fn encode_heartbeat(Heartbeat { probe, clock, has_store }: Heartbeat) -> Body {
+    let api::Probe { sent, echo, held_nanos } = probe.into();
+    let api::ClockReport { earliest, spread_nanos, age_nanos, check } = clock.into();
+    Body::Heartbeat(pb::Heartbeat {
+        earliest,
+        spread_nanos,
+        age_nanos,
+        check,
+        sent,
+        echo,
+        held_nanos,
+        has_store,
+    })
+}
+
+fn decode_heartbeat(heartbeat: pb::Heartbeat) -> Heartbeat {
+    let pb::Heartbeat {
+        earliest,
+        spread_nanos,
+        age_nanos,
+        check,
+        sent,
+        echo,
+        held_nanos,
+        has_store,
+    } = heartbeat;
+    Heartbeat {
+        probe: api::Probe { sent, echo, held_nanos }.into(),
+        clock: api::ClockReport { earliest, spread_nanos, age_nanos, check }.into(),
+        has_store,
     }
 }
 

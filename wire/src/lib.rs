@@ -1,12 +1,14 @@
 //! What every part of closedts shares: identifiers and timestamps, the limits, the gRPC messages,
-//! and the [`Delta`] that carries promises from a sender to a table.
+//! the [`Delta`] that carries promises from a sender to a table, and the rules for [`clock`]s.
 //!
 //! The `quic` feature adds the link between sidecars and its compressed frames.
 
 mod backlog;
+pub mod clock;
 #[cfg(feature = "quic")]
 pub mod codec;
 mod delta;
+mod evictions;
 pub mod limits;
 #[cfg(feature = "quic")]
 pub mod quic;
@@ -18,6 +20,7 @@ mod update;
 
 pub use backlog::{Backlog, Change, Next};
 pub use delta::{Delta, GroupDelta};
+pub use evictions::Evictions;
 pub use types::{GroupId, Lai, LeaseId, NodeId, Promise, RangeId, Timestamp};
 pub use update::{MalformedUpdate, Update};
 

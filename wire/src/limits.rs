@@ -44,3 +44,9 @@ pub const AUDITED_RANGES: usize = 1 << 18;
 pub const CONNECTIONS: usize = 512;
 /// How long an HTTP connection may send nothing.
 pub const HTTP_IDLE: Duration = Duration::from_secs(10);
+/// How long a clock that has started or stepped waits for peers to check it.
+pub const CLOCK_WAIT: Duration = Duration::from_millis(1500);
+/// How old a reading of a peer's clock may be, counted from when it was asked for.
+pub const CLOCK_READING_AGE: Duration = Duration::from_secs(2);
+/// Log lines that may wait for standard error.
+pub const LOG_LINES: usize = 4096;

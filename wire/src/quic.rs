@@ -3,9 +3,11 @@
 //! A sender dials each of its peers, so a pair of sidecars has one link each way. Deltas flow from
 //! the dialler, and heartbeats flow in both directions.
 
+mod any_date;
 mod endpoint;
 mod health;
 mod link;
+mod own_certificate;
 mod tls;
 
 pub use endpoint::{Endpoint, Incoming, Membership, Peer, can_dial};
@@ -88,6 +90,7 @@ impl LinkError {
         match self {
             Self::OtherCluster { .. } => Some("cluster"),
             Self::UnknownPeer(_) => Some("unknown_peer"),
+            _ if self.is_about_dates() => Some("certificate"),
             Self::Certificate(..) | Self::OtherNode(_) => Some("identity"),
             Self::Connection(quinn::ConnectionError::TransportError(error)) => {
                 match u64::from(error.code) {
@@ -97,5 +100,10 @@ impl LinkError {
             }
             _ => None,
         }
+    }
+
+    /// Whether the peer's certificate was refused for being out of date by this node's clock.
+    fn is_about_dates(&self) -> bool {
+        matches!(self, Self::Certificate(_, error) if any_date::nearest_valid_time(error).is_some())
     }
 }

@@ -11,6 +11,8 @@ const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 /// h2 closes a connection whose unread small frames, at 256 bytes each, fill half of this. A full
 /// stream window of tiny messages must not, or a burst of them would end every call.
 const CONNECTION_WINDOW_BYTES: u32 = 256 << 20;
+/// Above the waiters' limit, so that a waiter too many is refused and does not queue.
+const STREAMS: usize = 2 * crate::limits::WAITERS;
 
 /// A client's settings for the sidecar on this socket.
 pub fn endpoint(socket: &Path) -> io::Result<Endpoint> {
@@ -27,6 +29,8 @@ pub fn server() -> Server {
     Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        // Above the waiters' limit, so that a waiter too many is refused and does not queue.
-        .max_concurrent_streams(2 * crate::limits::WAITERS as u32)
+        .max_concurrent_streams(STREAMS as u32)
+        // h2 takes many cancelled calls for an attack, and ends every call on the connection. Here
+        // they are calls that timed out while the sidecar was paused.
+        .http2_max_pending_accept_reset_streams(Some(STREAMS))
 }

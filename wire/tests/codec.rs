@@ -3,10 +3,20 @@
 use bytes::Bytes;
 use closedts_wire::{
     Delta, GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Reason, Timestamp,
+    clock::{Check, Heartbeat, Probe, Report},
     codec::{Decoder, Encoder, FrameError, Message},
     limits,
 };
 use proptest::{collection::vec, prelude::*};
+
+fn heartbeat(n: u64) -> Message {
+    let [held, spread, age] = [2, 3, 4].map(|more| std::time::Duration::from_nanos(n + more));
+    Message::Heartbeat(Heartbeat {
+        probe: Probe { sent: Timestamp(n + 5), echo: Timestamp(n + 6), held },
+        clock: Report { earliest: Timestamp(n), spread, age, check: Some(Check::Passed) },
+        has_store: true,
+    })
+}
 
 /// Each frame without its length.
 fn frames(encoder: &mut Encoder, message: Message) -> Vec<Bytes> {
@@ -107,10 +117,9 @@ fn the_largest_entries_span_bounded_frames() {
 #[test]
 fn a_missing_or_repeated_frame_is_a_gap() {
     let mut encoder = Encoder::default();
-    let [first, _, third] =
-        [1, 2, 3].map(|at| frames(&mut encoder, Message::Heartbeat(Timestamp(at))).remove(0));
+    let [first, _, third] = [1, 2, 3].map(|at| frames(&mut encoder, heartbeat(at)).remove(0));
     let mut decoder = Decoder::default();
-    assert_eq!(decoder.decode(first.clone()).unwrap(), Some(Message::Heartbeat(Timestamp(1))));
+    assert_eq!(decoder.decode(first.clone()).unwrap(), Some(heartbeat(1)));
     assert!(matches!(decoder.decode(third), Err(FrameError::Gap { expected: 1, got: 2 })));
     assert!(matches!(decoder.decode(first), Err(FrameError::Gap { expected: 1, got: 0 })));
 }

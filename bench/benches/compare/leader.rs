@@ -56,8 +56,11 @@ impl Store {
         let targets = (0..policies).map(|policy| {
             (policy_name(policy), api::Target { timestamp: 0, offset_nanos: offset(policy) })
         });
-        let tick =
-            api::Tick { targets: targets.collect(), interval_nanos: INTERVAL.as_nanos() as u64 };
+        let tick = api::Tick {
+            targets: targets.collect(),
+            interval_nanos: INTERVAL.as_nanos() as u64,
+            clock: None,
+        };
         Self { node, driver, wall, settings: settings.collect(), tick }
     }
 

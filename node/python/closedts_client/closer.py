@@ -14,7 +14,7 @@ RANGES_PER_PROMISE = 16384
 
 
 class NotLeaseholder(Exception):
-    """This node does not lead the range, or its lease does not cover the write."""
+    """This node does not lead the range, its lease does not cover the write, or it is fenced."""
 
 
 @dataclass(eq=False)
@@ -32,10 +32,14 @@ class Led:
     declared: bool = False
     due: int = NEVER  # The oldest write after the published LAI.
     last_proposed: int = 0
+    newest: int = 0  # No write is above this.
     writes: set[Write] = field(default_factory=set)  # Evaluating, or proposed and not settled.
 
     def oldest_unapplied(self) -> int:
         return min((write.timestamp for write in self.writes), default=NEVER)
+
+    def has_write_at(self, timestamp: int) -> bool:
+        return any(write.timestamp == timestamp for write in self.writes)
 
 
 class Closer:
@@ -51,6 +55,7 @@ class Closer:
         self._latest_expiration = 0
         self._renewed: set[int] = set()
         self._dropped: set[int] = set()
+        self.fenced = False  # Most peers' clocks are beyond the maximum offset from this node's.
 
     def renew(self, lease_id: int, expiration: int) -> None:
         """Never renew a lease once another node may have taken any of its ranges."""
@@ -95,12 +100,19 @@ class Closer:
             return floor
 
     def begin(self, range_id: int, timestamp: int) -> Write:
-        """Starts a write at `timestamp`, or just above the floor if that is higher."""
+        """Starts a write at `timestamp`, or moves it to one of its own just above the floor."""
         with self._lock:
             led = self._led(range_id)
+            if self.fenced:
+                raise NotLeaseholder("this node's clock is beyond the maximum offset")
             if timestamp >= self._leases.get(led.declaration.lease_id, 0):
                 raise NotLeaseholder(f"the lease of range {range_id} has expired")
             write = Write(range_id, max(timestamp, self._floor(led) + 1))
+            if write.timestamp != timestamp:
+                while write.timestamp <= led.newest and led.has_write_at(write.timestamp):
+                    write.timestamp += 1
+                led.floor = write.timestamp
+            led.newest = max(led.newest, write.timestamp)
             led.writes.add(write)
             self._make_due(led, write.timestamp)
             return write
@@ -158,7 +170,8 @@ class Closer:
             return promises
 
     def _raise_floor(self, policy: str, target: int) -> int:
-        self._floors[policy] = max(self._floors[policy], min(target, self._latest_expiration - 1))
+        ceiling = 0 if self.fenced else self._latest_expiration - 1
+        self._floors[policy] = max(self._floors[policy], min(target, ceiling))
         return self._floors[policy]
 
     def _take_due(self, policy: str, floor: int) -> Iterable[Led]:

@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Self
 
 import grpc
 
@@ -29,19 +29,30 @@ log = logging.getLogger(__name__)
 
 
 class Node:
-    """A store's link to its sidecar. No method waits for the sidecar, except `close`."""
+    """A store's link to its sidecar. No method waits for the sidecar, except `close`.
+
+    A sidecar that is not `node_id` of `cluster` refuses it. `max_clock_offset` is in nanoseconds.
+    Without a `clock` it closes by the sidecar's time, which follows no step of the wall clock.
+    """
 
     def __init__(
         self,
         socket: str | os.PathLike[str],
         *,
         closer: Closer | None = None,
-        clock: Callable[[], int] = time.time_ns,
+        clock: Callable[[], int] | None = None,
         audit: bool = False,
+        node_id: int | None = None,
+        cluster: str | None = None,
+        max_clock_offset: int = 0,
     ) -> None:
         self.closer = closer or Closer()
         self._table = Table()
         self._target, self._clock, self._audit = f"unix:{os.path.abspath(socket)}", clock, audit
+        self._identity = pb.Identity(
+            node_id=node_id, cluster=cluster, max_clock_offset_nanos=max_clock_offset
+        )
+        self._clock_status = pb.ClockStatus()
         self._lock = threading.Lock()
         self._unreported: set[int] = set()
         self._removed: set[int] = set()
@@ -75,16 +86,27 @@ class Node:
 
     def can_serve(self, range_id: int, timestamp: int, uncertainty_limit: int = 0) -> bool:
         """For a plain read. Ask first, then take the storage snapshot and check the keys in it."""
+        # The wall clock may have stamped a read of the present, and is wrong or has fallen behind.
+        status = self._clock_status
+        if uncertainty_limit and (status.fenced or status.holdover_nanos < 0):
+            return False
         return timestamp > 0 and max(timestamp, uncertainty_limit) <= self.closed(range_id)
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _stay_attached(self) -> None:
         last_error = None
         while not self._closing.is_set():
             error = self._converse()
+            self._set_clock_status(pb.ClockStatus())
             if error and error != last_error:
                 log.warning("timestamps do not close until the sidecar is back: %s", error)
             last_error = error
@@ -93,23 +115,50 @@ class Node:
     def _converse(self) -> str | None:
         """Runs the calls until one ends, and then ends them all. Returns the error."""
         ended = threading.Event()
-        with (
-            ThreadPoolExecutor(4) as pool,
-            grpc.insecure_channel(self._target, CHANNEL_OPTIONS) as channel,
-        ):
+        outcomes: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+
+        def start(call: Callable[[], object]) -> threading.Thread:
+            def run() -> None:
+                try:
+                    call()
+                    outcomes.put(None)
+                except Exception as error:
+                    outcomes.put(describe(error))
+
+            # Any other kind of thread would keep a store that has failed alive, and promising.
+            thread = threading.Thread(target=run, name="closedts", daemon=True)
+            thread.start()
+            return thread
+
+        def attach() -> None:
+            answers = rpc.NodeStub(channel).Attach(self._introduction(ended))
+            # No other call is opened before this is accepted, since one would end another store's.
+            next(answers)
             receiver = rpc.ReceiverStub(channel)
-            calls: list[Future[object]] = [
-                pool.submit(self._publish, rpc.SenderStub(channel)),
-                pool.submit(self._follow, receiver),
-                pool.submit(lambda: sum(1 for _ in receiver.Report(self._reports(ended)))),
+            calls: list[Callable[[], object]] = [
+                lambda: self._publish(rpc.SenderStub(channel)),
+                lambda: self._follow(receiver),
+                lambda: sum(1 for _ in receiver.Report(self._reports(ended))),
             ]
             if self._audit:
-                calls.append(pool.submit(lambda: receiver.Audit(self._writes(ended))))
-            done: set[Future[object]] = set()
-            while not done and not self._closing.is_set():
-                done, _ = wait(calls, PAUSE_SECONDS, FIRST_COMPLETED)
+                calls.append(lambda: receiver.Audit(self._writes(ended)))
+            threads.extend(map(start, calls))
+            next(answers, None)
+
+        threads: list[threading.Thread] = []
+        with grpc.insecure_channel(self._target, CHANNEL_OPTIONS) as channel:
+            attached = start(attach)
+            while outcomes.empty() and not self._closing.wait(PAUSE_SECONDS):
+                pass
             ended.set()
-        return next((describe(error) for call in done if (error := call.exception())), None)
+        attached.join()
+        for thread in threads:
+            thread.join()
+        return None if self._closing.is_set() else outcomes.get()
+
+    def _introduction(self, ended: threading.Event) -> Iterator[pb.AttachRequest]:
+        yield pb.AttachRequest(identity=self._identity)
+        ended.wait()
 
     def _publish(self, sender: rpc.SenderStub) -> None:
         # Each tick waits for the answer to the last, so at most one answer is ever queued.
@@ -119,9 +168,19 @@ class Node:
             for count, tick in enumerate(ticks):
                 if count == 0:
                     self.closer.attach()
-                answers.put(self.closer.answer(tick, self._clock()))
+                self._set_clock_status(tick.clock)
+                answers.put(self.closer.answer(tick, self._now(tick)))
         finally:
             answers.put(None)
+
+    def _set_clock_status(self, status: pb.ClockStatus) -> None:
+        self._clock_status, self.closer.fenced = status, status.fenced
+
+    def _now(self, tick: pb.Tick) -> int:
+        if self._clock:
+            return self._clock()
+        sidecars = (target.timestamp - target.offset_nanos for target in tick.targets.values())
+        return min(time.time_ns(), *sidecars)
 
     def _follow(self, receiver: rpc.ReceiverStub) -> None:
         for update in receiver.Follow(pb.FollowRequest()):

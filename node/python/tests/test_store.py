@@ -1,12 +1,15 @@
 import random
+import subprocess
+import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from conftest import eventually
 
 import toy_store
-from closedts_client import Closer
+from closedts_client import Closer, Node, NotLeaseholder
 from closedts_client import sidecar_pb2 as pb
 from closedts_client.closer import NEVER
 from toy_store import SECOND, Store
@@ -56,6 +59,43 @@ def test_no_follower_read_is_stale_across_sidecar_restarts(sidecars):
         newest = [None, *(w.value for w in writes if w.key == key and w.timestamp <= timestamp)][-1]
         assert value == newest
     assert sum(value is not None for *_, value in reads) > 100
+
+
+def test_a_store_that_raises_exits_and_stops_promising(sidecars):
+    program = f"""
+import time
+from closedts_client import Node
+node = Node({str(sidecars.folder / "node-1.sock")!r})
+node.applied(1, 0)
+node.closer.renew(1, time.time_ns() + 10**12)
+node.closer.lead(1, policy="regional", lease_id=1, lai=0, floor=0)
+while not node.closed(1):
+    time.sleep(0.01)
+raise RuntimeError("the store failed")
+"""
+    package = Path(__file__).parent.parent
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=package, capture_output=True, timeout=60
+    )
+    assert done.returncode == 1 and b"the store failed" in done.stderr
+    eventually(lambda: not sidecars.ask(1, "status")["store_publishing"])
+
+
+def test_a_store_on_another_nodes_socket_is_refused(sidecars, caplog):
+    with Node(sidecars.folder / "node-1.sock", node_id=2):
+        eventually(lambda: "the store is node 2, but this sidecar is node 1" in caplog.text)
+        assert not sidecars.ask(1, "status")["store_publishing"]
+
+
+def test_moved_writes_get_timestamps_of_their_own_and_a_fenced_node_starts_and_closes_nothing():
+    closer = Closer()
+    closer.renew(1, 1000)
+    closer.lead(1, policy="p", lease_id=1, lai=0, floor=100)
+    assert [closer.begin(1, asked).timestamp for asked in (102, 5, 5, 5)] == [102, 101, 103, 104]
+    closer.fenced = True
+    with pytest.raises(NotLeaseholder):
+        closer.begin(1, 500)
+    assert closer.answer(pb.Tick(targets={"p": pb.Target()}), 500)[-1].closed["p"] == 0
 
 
 class ReleasesOnTimeout(Closer):

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     live::{Busy, Told},
     node::Shared,
-    settings::Policy,
+    settings::{Placements, Policy},
 };
 
 const PREFETCH: usize = 64;
@@ -79,8 +79,9 @@ impl Closer {
         for due in due {
             let lane = &mut self.lanes[due.policy];
             match lane.closing {
-                Some(floor) if due.at <= floor => self.work.push(due.replica),
-                _ => lane.calendar.remind(due.at, due.replica),
+                Some(floor) if floor < due.at => lane.calendar.remind(due.at, due.replica),
+                // The calendar of a policy that the sidecar does not know would never be emptied.
+                _ => self.work.push(due.replica),
             }
         }
         for lane in &mut self.lanes {
@@ -129,14 +130,14 @@ impl Closer {
         for name in tick.targets.keys().take(limits::POLICIES) {
             placements.policy(name);
         }
-        let new = placements.policies[self.lanes.len()..].iter().cloned();
-        self.lanes.extend(new.map(|policy| Lane {
-            policy,
-            calendar: Calendar::default(),
-            closing: None,
-            has_withheld: false,
-        }));
-        let ceiling = self.node.latest_expiration().previous();
+        add_lanes(&mut self.lanes, &placements);
+        let ceiling = match self.node.clock.guard.is_fenced() {
+            true => Timestamp::NONE,
+            false => self.node.latest_expiration().previous(),
+        };
+        let longest_lead = tick.targets.values().map(|target| target.offset_nanos).max();
+        let longest_lead = longest_lead.unwrap_or(0).min(limits::LEAD.as_nanos() as i64);
+        self.node.horizon.set_longest_lead(longest_lead, self.node.clock.last());
         for Lane { policy, closing, .. } in &mut self.lanes {
             *closing = tick.targets.get(&policy.name).map(|target| {
                 policy.set_offset(target.offset_nanos);
@@ -170,18 +171,20 @@ impl Closer {
         if self.starting || live.told == Told::Withheld {
             live.told = Told::Nothing;
         }
-        let lane = self.lanes.get_mut(live.policy().index);
-        let reminder =
-            Visit { replica, live, promise }.run(lane.as_ref().and_then(|lane| lane.closing));
-        if live.unsettled == 0 && live.due == Timestamp::MAX {
-            self.spare.extend(live.busy.take());
+        // The range may have been given a new policy since the tick began.
+        if live.policy().index >= self.lanes.len() {
+            add_lanes(&mut self.lanes, &self.node.placements.lock());
         }
-        // A policy with no lane is newer than this tick, and the range is already on the agenda.
-        let Some(lane) = lane else { return };
+        let lane = &mut self.lanes[live.policy().index];
+        let reminder = Visit { replica, live, promise }.run(lane.closing);
+        if live.unsettled == 0 && live.due == Timestamp::MAX {
+            self.spare.extend(live.busy.take_if(|busy| busy.snapshots == 0));
+        }
         reminder.inspect(|&at| lane.calendar.remind(at, replica));
         if lane.closing.is_none() && live.is_led_here() {
             live.told = Told::Withheld;
             self.node.withheld.lock().insert(live.id, (replica, lane.policy.clone()));
+            drop(place);
             if !mem::replace(&mut lane.has_withheld, true) {
                 warn!(
                     policy = lane.policy.name,
@@ -208,4 +211,14 @@ impl Closer {
         agenda.spare.append(&mut self.spare);
         drop(agenda);
     }
+}
+
+fn add_lanes(lanes: &mut Vec<Lane>, placements: &Placements) {
+    let new = placements.policies[lanes.len()..].iter().cloned();
+    lanes.extend(new.map(|policy| Lane {
+        policy,
+        calendar: Calendar::default(),
+        closing: None,
+        has_withheld: false,
+    }));
 }

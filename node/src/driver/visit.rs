@@ -23,7 +23,8 @@ impl Visit<'_> {
     /// `closing` is what the range's policy closes in this tick, if the sidecar knows the policy.
     /// Returns when to look again, unless the range already has that reminder or needs none.
     pub(super) fn run(mut self, closing: Option<Timestamp>) -> Option<Timestamp> {
-        let was_urgent = mem::take(&mut self.live.urgent);
+        self.live.urgent = false;
+        let due_fell = self.live.busy.as_mut().is_some_and(|busy| mem::take(&mut busy.due_fell));
         let Some(closing) = closing.filter(|_| self.live.is_led_here()) else {
             if mem::replace(&mut self.live.told, Told::Nothing) != Told::Nothing {
                 self.promise.dropped.push(self.live.id.0);
@@ -38,8 +39,8 @@ impl Visit<'_> {
             return self.rest(Timestamp::MAX);
         }
         if self.live.told == Told::Inactive && closing < self.live.due {
-            // The published LAI is still true.
-            return Some(self.live.due).filter(|&due| was_urgent && due != Timestamp::MAX);
+            // The published LAI is still true. A renewal must not leave a second reminder.
+            return due_fell.then_some(self.live.due);
         }
         let oldest = self.live.oldest_unapplied();
         if closing < oldest {

@@ -1,13 +1,19 @@
 //! The read path.
 
-use std::time::Instant;
+use std::{
+    future::poll_fn,
+    sync::atomic::Ordering::Relaxed,
+    task::{Poll, Waker, ready},
+    time::Instant,
+};
 
 use closedts_receiver::{Read, Refusal};
 use closedts_wire::{Lai, NodeId, Timestamp};
-use event_listener::EventListener;
+use futures_timer::Delay;
+use futures_util::FutureExt;
 
 use super::Range;
-use crate::{Unavailable, blocking::block_on, live::Live};
+use crate::{Unavailable, blocking::block_on, clock::RECHECK, live::Live};
 
 /// Where a read is served. In either place here, take the storage snapshot next, and then check in
 /// that snapshot that the keys belong to the range.
@@ -37,6 +43,7 @@ pub struct LeaseholderRead {
     /// The last LAI proposed when it was accepted. Later writes in its uncertainty interval are
     /// concurrent with it, so a busy range cannot starve it.
     proposed: Lai,
+    lease_sequence: u64,
     generation: u64,
     permit: Permit,
 }
@@ -48,18 +55,19 @@ pub struct Permit {
     pub(crate) lease_start: Timestamp,
 }
 
-enum Progress {
-    Ready(Permit),
-    Waiting(EventListener),
+/// A read's place among those that wait. Dropping it gives the place up.
+struct Waiting<'a> {
+    range: &'a Range,
+    ticket: u64,
 }
 
 impl Range {
     /// Says whether a read is served here as follower, here as leaseholder, or elsewhere.
     pub fn route(&self, read: &Read) -> Route {
-        let Err(follower) = self.node.table.check(self.replica, read) else {
+        let Err(follower) = self.check_uncounted(read) else {
             return Route::Follower;
         };
-        match self.with(|live| self.accept(live, read)) {
+        match self.with_now(|live, now| self.accept(live, read, now)) {
             Ok(read) => Route::Leaseholder(read),
             Err(leaseholder) => {
                 self.node.refusals.count(&follower);
@@ -72,10 +80,7 @@ impl Range {
     /// A read that is served takes no lock and allocates nothing.
     #[inline(always)]
     pub fn check(&self, read: &Read) -> Result<Timestamp, Refusal> {
-        self.node
-            .table
-            .check(self.replica, read)
-            .inspect_err(|refusal| self.node.refusals.count(refusal))
+        self.check_uncounted(read).inspect_err(|refusal| self.node.refusals.count(refusal))
     }
 
     /// The newest timestamp that this replica can serve as a follower.
@@ -97,20 +102,54 @@ impl Range {
         self.check(read)
     }
 
+    #[inline(always)]
+    fn check_uncounted(&self, read: &Read) -> Result<Timestamp, Refusal> {
+        self.node.check_clock(read)?;
+        self.node.table.check(self.replica, read)
+    }
+
     async fn until_closed(&self, read: &Read) {
-        if self.node.table.check(self.replica, read) != Err(Refusal::LeaseholderOnly) {
+        // A clock that only awaits confirmation is likely to get it within the wait.
+        let is_unconfirmed = || self.node.clock.with_timekeeper(|clock| clock.status().unconfirmed);
+        while self.node.check_clock(read).is_err() && is_unconfirmed() {
+            Delay::new(RECHECK).await;
+        }
+        if !matches!(
+            self.check_uncounted(read),
+            Err(Refusal::LeaseholderOnly | Refusal::ClockNotTrusted)
+        ) {
             self.node.table.wait(self.replica, read.limit()).await;
         }
     }
 
-    fn accept(&self, live: &mut Live, read: &Read) -> Result<LeaseholderRead, Unavailable> {
-        self.leads(live, read.limit())?;
+    fn accept(
+        &self,
+        live: &mut Live,
+        read: &Read,
+        now: Timestamp,
+    ) -> Result<LeaseholderRead, Unavailable> {
+        let guard = &self.node.clock.guard;
+        let has_bad_stamp = |lowest| read.has_uncertainty() && read.uncertainty_limit < lowest;
+        let expiration =
+            self.leads(live, read.limit(), now).map_err(|unavailable| match unavailable {
+                // The leaseholder would serve it at a stamp that may be wrong.
+                Unavailable::LeaseholderIs(_) if has_bad_stamp(guard.lowest_served_limit()) => {
+                    Unavailable::ClockNotTrusted
+                }
+                other => other,
+            })?;
+        // If the machine was paused, the lease may be another node's by now.
+        let lowest = guard.lowest_served_limit_under(expiration);
+        if lowest == Timestamp::MAX || has_bad_stamp(lowest) {
+            return Err(Unavailable::ClockNotTrusted);
+        }
         live.floor = live.floor.max(read.timestamp);
         let last_proposed = live.busy.as_ref().and_then(|busy| busy.proposed.back());
         Ok(LeaseholderRead {
             range: self.clone(),
             read: *read,
             proposed: last_proposed.map_or(live.applied.lai, |last| last.lai),
+            lease_sequence: live.lease_sequence,
             generation: live.generation,
             permit: Permit { node: self.node.id, lease_start: live.lease_start },
         })
@@ -118,14 +157,29 @@ impl Range {
 }
 
 impl LeaseholderRead {
-    /// Waits for the writes that the read could see. It is cancel-safe, and needs no runtime.
+    /// Waits for the writes that the read could see, for as long as the lease lasts. It is
+    /// cancel-safe, and needs no runtime.
     pub async fn ready(&self) -> Result<Permit, Unavailable> {
-        loop {
-            match self.progress()? {
-                Progress::Ready(permit) => return Ok(permit),
-                Progress::Waiting(settled) => settled.await,
-            }
+        match self.try_ready() {
+            Err(Unavailable::WritesInFlight) => {}
+            done => return done,
         }
+        let ticket = self.range.node.tickets.fetch_add(1, Relaxed);
+        let _waiting = Waiting { range: &self.range, ticket };
+        // No event marks the end of a lease on a node that is cut off.
+        let mut recheck = Delay::new(RECHECK);
+        poll_fn(|context| {
+            loop {
+                // It is swapped with the last one, so that neither is cloned or dropped under the lock.
+                let mut waker = Some(context.waker().clone());
+                match self.progress(Some((ticket, &mut waker))) {
+                    Err(Unavailable::WritesInFlight) => ready!(recheck.poll_unpin(context)),
+                    done => return Poll::Ready(done),
+                }
+                recheck = Delay::new(RECHECK);
+            }
+        })
+        .await
     }
 
     /// [`ready`](Self::ready), for a plain thread.
@@ -135,28 +189,45 @@ impl LeaseholderRead {
 
     /// [`ready`](Self::ready), for an event loop: fails with [`Unavailable::WritesInFlight`] until then.
     pub fn try_ready(&self) -> Result<Permit, Unavailable> {
-        match self.progress()? {
-            Progress::Ready(permit) => Ok(permit),
-            Progress::Waiting(_) => Err(Unavailable::WritesInFlight),
-        }
+        self.progress(None)
     }
 
-    fn progress(&self) -> Result<Progress, Unavailable> {
-        self.range.with(|live| {
+    fn progress(&self, waiter: Option<(u64, &mut Option<Waker>)>) -> Result<Permit, Unavailable> {
+        self.range.with_now(|live, now| {
             if live.generation != self.generation {
                 return Err(Unavailable::RangeChanged);
             }
-            let Some(busy) = &mut live.busy else { return Ok(Progress::Ready(self.permit)) };
-            let Read { timestamp, .. } = self.read;
-            let blocked = busy.evaluating.bound() <= timestamp
+            if !self.is_blocked(live) {
+                return Ok(self.permit);
+            }
+            // Those writes may never apply here, and another node can serve the read by now.
+            if live.lease_sequence != self.lease_sequence {
+                return self.range.holds(live, now).and(Err(Unavailable::RangeChanged));
+            }
+            if now >= self.range.node.expiration(live.term()) {
+                return Err(Unavailable::NoLease);
+            }
+            if let Some((ticket, waker)) = waiter {
+                *waker = waker.take().and_then(|waker| live.busy().readers.insert(ticket, waker));
+            }
+            Err(Unavailable::WritesInFlight)
+        })
+    }
+
+    fn is_blocked(&self, live: &Live) -> bool {
+        let Read { timestamp, .. } = self.read;
+        live.busy.as_ref().is_some_and(|busy| {
+            busy.evaluating.bound() <= timestamp
                 || busy.proposed.iter().any(|write| {
                     let could_see = write.reshapes || write.at <= self.read.limit();
                     write.at <= timestamp || (write.lai <= self.proposed && could_see)
-                });
-            Ok(match blocked {
-                true => Progress::Waiting(busy.settled.get_or_insert_default().listen()),
-                false => Progress::Ready(self.permit),
-            })
+                })
         })
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.range.with_any(|live| live.busy.as_mut()?.readers.remove(&self.ticket));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt, mem};
 
+use closedts_receiver::Woken;
 use closedts_wire::{Lai, Timestamp};
 
 use super::Range;
@@ -27,22 +28,36 @@ pub struct Write<'a> {
 }
 
 impl Range {
-    /// Starts a write at `timestamp`, or just above the range's floor if that is higher. Then check
-    /// that its keys belong to the range, and evaluate it at [`Write::timestamp`].
+    /// Starts a write at `timestamp`, or moves it to a timestamp of its own just above the range's
+    /// floor. Then check that its keys belong to the range, and evaluate it at [`Write::timestamp`].
     ///
     /// A retry after a rejection is a new write, and starts here again.
     #[inline]
     pub fn write(&self, timestamp: Timestamp) -> Result<Write<'_>, Unavailable> {
+        // The last reading is enough to accept a write, but only a new one can refuse it.
+        self.start_write(timestamp, self.node.clock.last())
+            .or_else(|_| self.start_write_now(timestamp))
+    }
+
+    #[cold]
+    fn start_write_now(&self, timestamp: Timestamp) -> Result<Write<'_>, Unavailable> {
+        self.start_write(timestamp, self.node.clock.now())
+    }
+
+    #[inline(always)]
+    fn start_write(&self, timestamp: Timestamp, now: Timestamp) -> Result<Write<'_>, Unavailable> {
         self.with(|live| {
-            let local_timestamp = self.node.clock.last();
-            self.leads(live, timestamp.max(local_timestamp))?;
-            let at = self.reserve(live, timestamp);
+            self.leads(live, timestamp, now)?;
+            let at = match self.reserve(live, timestamp) {
+                moved if moved != timestamp => live.take_own_timestamp(moved),
+                unmoved => unmoved,
+            };
             live.unsettled += 1;
             Ok(Write {
                 range: Cow::Borrowed(self),
                 tracked: Some(live.busy().evaluating.track(at)),
                 timestamp: at,
-                local_timestamp,
+                local_timestamp: now,
                 moved: at != timestamp,
                 started_under: (live.lease_sequence, live.generation),
             })
@@ -52,9 +67,9 @@ impl Range {
     /// A command with no effect, except that no earlier proposal can apply after it. It lets the
     /// range close again when a proposal may have been lost.
     pub fn supersede(&self) -> Result<Command, Unavailable> {
-        self.with(|live| {
-            self.holds(live)?;
-            Ok(self.propose(live, Operation::Supersede, Timestamp::MAX, false))
+        self.with_now(|live, now| {
+            self.holds(live, now)?;
+            Ok(self.propose(live, Operation::Supersede, Timestamp::MAX, Timestamp::NONE))
         })
     }
 
@@ -95,7 +110,9 @@ impl Range {
         }
         self.look_again(live);
         let at = live.above_floor(wanted);
-        live.due = live.due.min(at);
+        if at < live.due {
+            (live.due, live.busy().due_fell) = (at, true);
+        }
         at
     }
 
@@ -106,9 +123,8 @@ impl Range {
         live: &mut Live,
         operation: Operation,
         holds: Timestamp,
-        carry: bool,
+        closed: Timestamp,
     ) -> Command {
-        let closed = if carry { self.carry(live) } else { Timestamp::NONE };
         let applied = live.applied.lai;
         live.unsettled += 1;
         let proposed = &mut live.busy().proposed;
@@ -153,6 +169,22 @@ impl Write<'_> {
         self.local_timestamp
     }
 
+    /// Moves the write above a version that its key already has, unless it is there. It gets a
+    /// timestamp of its own, so that other writers who saw the same version do not share it.
+    pub fn move_above(&mut self, version: Timestamp) -> Result<(), Unavailable> {
+        if self.timestamp <= version {
+            self.timestamp = self.range.with_now(|live, now| {
+                self.check_unchanged(live)?;
+                self.range.leads_anytime(live, now)?;
+                self.range.check_horizon(live, version, now)?;
+                // It stays tracked at its old timestamp, which only holds closing back further.
+                Ok::<_, Unavailable>(live.take_own_timestamp(live.above_floor(version.next())))
+            })?;
+            self.moved = true;
+        }
+        Ok(())
+    }
+
     /// Takes the next LAI. The command also closes a timestamp for replicas that apply it.
     #[inline]
     pub fn propose(self) -> Result<Command, Unavailable> {
@@ -173,25 +205,34 @@ impl Write<'_> {
 
     #[inline]
     fn finish(mut self, carry: bool) -> Result<Command, Unavailable> {
-        let Self { range, tracked, timestamp, started_under, .. } = &mut self;
-        range.with(|live| {
-            if *started_under != (live.lease_sequence, live.generation) {
-                return Err(Unavailable::RangeChanged);
-            }
-            range.leads_anytime(live)?;
-            release(live, tracked);
-            Ok(range.propose(live, Operation::Write(*timestamp), *timestamp, carry))
-        })
+        let (mut tracked, mut woken) = (self.tracked.take(), Woken::default());
+        let Self { range, timestamp, local_timestamp, .. } = &self;
+        let command = range.with(|live| {
+            self.check_unchanged(live)?;
+            range.leads_anytime(live, *local_timestamp)?;
+            release(live, &mut tracked, &mut woken);
+            let closed = if carry { range.carry(live) } else { Timestamp::NONE };
+            let busy = live.busy();
+            busy.newest_proposed = busy.newest_proposed.max(*timestamp);
+            Ok(range.propose(live, Operation::Write(*timestamp), *timestamp, closed))
+        });
+        self.tracked = tracked;
+        command
+    }
+
+    #[inline]
+    fn check_unchanged(&self, live: &Live) -> Result<(), Unavailable> {
+        let unchanged = self.started_under == (live.lease_sequence, live.generation);
+        if unchanged { Ok(()) } else { Err(Unavailable::RangeChanged) }
     }
 }
 
 #[inline]
-fn release(live: &mut Live, tracked: &mut Option<Tracked>) {
+fn release(live: &mut Live, tracked: &mut Option<Tracked>, woken: &mut Woken) {
     if let Some(tracked) = tracked.take() {
         live.unsettled -= 1;
-        let busy = live.busy();
-        busy.evaluating.release(tracked);
-        busy.wake_readers();
+        live.busy().evaluating.release(tracked);
+        live.wake_readers(woken);
     }
 }
 
@@ -199,7 +240,8 @@ impl Drop for Write<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.tracked.is_some() {
-            self.range.with_any(|live| release(live, &mut self.tracked));
+            let mut woken = Woken::default();
+            self.range.with_any(|live| release(live, &mut self.tracked, &mut woken));
         }
     }
 }

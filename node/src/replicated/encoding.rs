@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::{
     Action, Command, Lease, LeaseRecord, LeaseRequest, Operation, Ordered, RangeState, Shape, Term,
-    lease::Change, state::Freeze,
+    lease::Change, past_epochs::EpochEnd, state::Freeze,
 };
 
 mod pb {
@@ -255,6 +255,11 @@ impl From<&LeaseRecord> for pb::LeaseRecord {
             expiration: record.expiration.0,
             revoked: record.revoked,
             earlier_expiration: record.earlier_expiration.0,
+            past_epochs: record
+                .past_epochs
+                .iter()
+                .map(|end| pb::EpochEnd { epoch: end.epoch, expiration: end.expiration.0 })
+                .collect(),
         }
     }
 }
@@ -268,6 +273,11 @@ impl LeaseRecord {
             expiration: Timestamp(record.expiration),
             revoked: record.revoked,
             earlier_expiration: Timestamp(record.earlier_expiration),
+            past_epochs: record
+                .past_epochs
+                .iter()
+                .map(|end| EpochEnd { epoch: end.epoch, expiration: Timestamp(end.expiration) })
+                .collect(),
         })
     }
 }
@@ -275,24 +285,35 @@ impl LeaseRecord {
 impl From<&LeaseRequest> for pb::LeaseRequest {
     fn from(&LeaseRequest { holder, epoch, incarnation, change }: &LeaseRequest) -> Self {
         use pb::lease_request::Action as Pb;
-        let action = match change {
-            Change::Acquire { expiration } => Pb::AcquireUntil(expiration.0),
-            Change::Renew { expiration } => Pb::RenewUntil(expiration.0),
-            Change::Revoke { now } => Pb::RevokeAt(now.0),
+        let (action, expired_epoch) = match change {
+            Change::Acquire { expiration, expired_epoch } => {
+                (Pb::AcquireUntil(expiration.0), expired_epoch)
+            }
+            Change::Renew { expiration } => (Pb::RenewUntil(expiration.0), 0),
+            Change::Revoke { now } => (Pb::RevokeAt(now.0), 0),
         };
-        Self { version: VERSION, holder: holder.0, epoch, incarnation, action: Some(action) }
+        Self {
+            version: VERSION,
+            holder: holder.0,
+            epoch,
+            incarnation,
+            action: Some(action),
+            expired_epoch,
+        }
     }
 }
 
 impl LeaseRequest {
     fn read(request: pb::LeaseRequest) -> Result<Self, DecodeError> {
         use pb::lease_request::Action as Pb;
+        let pb::LeaseRequest { epoch, incarnation, expired_epoch, .. } = request;
         let change = match request.action.ok_or(DecodeError::Missing("action"))? {
-            Pb::AcquireUntil(until) => Change::Acquire { expiration: Timestamp(until) },
+            Pb::AcquireUntil(until) => {
+                Change::Acquire { expiration: Timestamp(until), expired_epoch }
+            }
             Pb::RenewUntil(until) => Change::Renew { expiration: Timestamp(until) },
             Pb::RevokeAt(now) => Change::Revoke { now: Timestamp(now) },
         };
-        let pb::LeaseRequest { epoch, incarnation, .. } = request;
         Ok(Self { holder: NodeId(request.holder), epoch, incarnation, change })
     }
 }

@@ -1,5 +1,7 @@
 use closedts_wire::{NodeId, Timestamp};
 
+use super::past_epochs::{EpochEnd, PastEpochs};
+
 /// The right of one incarnation of a node to order a range's writes, until a timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
@@ -45,6 +47,8 @@ pub struct LeaseRecord {
     pub(crate) revoked: bool,
     /// No earlier epoch lasted beyond this.
     pub(crate) earlier_expiration: Timestamp,
+    /// Tighter bounds for the epochs before the last one. No request's fate depends on them.
+    pub(crate) past_epochs: PastEpochs,
 }
 
 /// A change to one node's [`LeaseRecord`].
@@ -59,7 +63,7 @@ pub struct LeaseRequest {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Change {
-    Acquire { expiration: Timestamp },
+    Acquire { expiration: Timestamp, expired_epoch: u64 },
     Renew { expiration: Timestamp },
     Revoke { now: Timestamp },
 }
@@ -79,8 +83,16 @@ impl LeaseRequest {
 impl LeaseRecord {
     /// The record of a node that has never had a shared lease.
     pub fn new(holder: NodeId) -> Self {
-        let (expiration, earlier_expiration) = Default::default();
-        Self { holder, incarnation: 0, epoch: 0, expiration, revoked: true, earlier_expiration }
+        let (expiration, earlier_expiration, past_epochs) = Default::default();
+        Self {
+            holder,
+            incarnation: 0,
+            epoch: 0,
+            expiration,
+            revoked: true,
+            earlier_expiration,
+            past_epochs,
+        }
     }
 
     /// Whose record it is.
@@ -94,7 +106,16 @@ impl LeaseRecord {
         let current = (epoch, incarnation) == (self.epoch, self.incarnation) && !self.revoked;
         match change {
             _ if holder != self.holder => return Err(StaleRequest),
-            Change::Acquire { expiration } if epoch.checked_sub(1) == Some(self.epoch) => {
+            Change::Acquire { expiration, expired_epoch }
+                if epoch.checked_sub(1) == Some(self.epoch) =>
+            {
+                let earlier = EpochEnd {
+                    epoch: self.epoch.saturating_sub(1),
+                    expiration: self.earlier_expiration,
+                };
+                let past_epochs = self.past_epochs.iter().chain([earlier]);
+                let past_epochs =
+                    past_epochs.filter(|end| end.epoch >= expired_epoch.max(1)).collect();
                 let (earlier_expiration, expiration) =
                     (self.expiration, self.expiration.max(expiration));
                 *self = Self {
@@ -104,6 +125,7 @@ impl LeaseRecord {
                     expiration,
                     revoked: false,
                     earlier_expiration,
+                    past_epochs,
                 };
             }
             Change::Renew { expiration } if current => {
@@ -116,10 +138,19 @@ impl LeaseRecord {
     }
 
     /// Renews this incarnation's lease, or else takes a new one.
-    pub(crate) fn heartbeat(&self, incarnation: u64, expiration: Timestamp) -> LeaseRequest {
+    pub(crate) fn heartbeat(
+        &self,
+        incarnation: u64,
+        now: Timestamp,
+        expiration: Timestamp,
+    ) -> LeaseRequest {
         if self.incarnation != incarnation || self.revoked {
-            return self.acquisition(incarnation, expiration);
+            return self.acquisition(incarnation, now, expiration);
         }
+        self.renewal(incarnation, expiration)
+    }
+
+    pub(crate) fn renewal(&self, incarnation: u64, expiration: Timestamp) -> LeaseRequest {
         LeaseRequest {
             holder: self.holder,
             epoch: self.epoch,
@@ -128,12 +159,20 @@ impl LeaseRecord {
         }
     }
 
-    pub(crate) fn acquisition(&self, incarnation: u64, expiration: Timestamp) -> LeaseRequest {
+    pub(crate) fn acquisition(
+        &self,
+        incarnation: u64,
+        now: Timestamp,
+        expiration: Timestamp,
+    ) -> LeaseRequest {
         LeaseRequest {
             holder: self.holder,
             epoch: self.epoch + 1,
             incarnation,
-            change: Change::Acquire { expiration },
+            change: Change::Acquire {
+                expiration,
+                expired_epoch: self.past_epochs.newest_expired(now),
+            },
         }
     }
 
@@ -152,7 +191,7 @@ impl LeaseRecord {
     /// What an epoch's expiration can never pass, once it cannot be renewed.
     pub(crate) fn final_expiration(&self, epoch: u64) -> Option<Timestamp> {
         if epoch < self.epoch {
-            return Some(self.earlier_expiration);
+            return Some(self.past_epochs.end_of(epoch).unwrap_or(self.earlier_expiration));
         }
         (epoch == self.epoch && self.revoked).then_some(self.expiration)
     }

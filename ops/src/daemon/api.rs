@@ -8,21 +8,25 @@ use closedts_sender::Sender;
 use closedts_wire::api::{self, receiver_server::ReceiverServer, sender_server::SenderServer};
 use closedts_wire::{RangeId, socket};
 use futures_util::stream;
-use tokio::net::UnixListener;
 use tonic::{Request, Response};
 use tracing::error;
 
-use super::{Sidecar, listener::Limited};
+use super::{Sidecar, listener::Limited, socket::ApiSocket};
 use crate::admin::{self, admin_server::AdminServer};
 
-pub async fn serve(sidecar: Arc<Sidecar>, listener: UnixListener) {
-    let connections = stream::unfold(Limited::new(listener, None), |mut listener| async {
+pub async fn serve(sidecar: Arc<Sidecar>, listener: ApiSocket) {
+    let connections = stream::unfold(Limited::refusing(listener), |mut listener| async {
         Some((Ok::<_, Infallible>(listener.accept().await.0), listener))
     });
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<SenderServer<Sender>>().await;
     health.set_serving::<ReceiverServer<Receiver>>().await;
+    let attach = {
+        let config = sidecar.config.borrow();
+        sidecar.sender.attach_service(config.node, config.cluster.clone())
+    };
     let server = socket::server()
+        .add_service(attach)
         .add_service(health_service)
         .add_service(reflection().build_v1().expect("the descriptors are valid"))
         .add_service(reflection().build_v1alpha().expect("the descriptors are valid"))

@@ -1,18 +1,19 @@
 //! A bound on the connections that a listener has open.
 
 use std::{
+    collections::VecDeque,
     io::{self, IoSlice},
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
 
 use axum::serve::Listener;
 use closedts_wire::limits;
+use futures_util::FutureExt;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::oneshot,
     time::{Sleep, sleep},
 };
 use tonic::transport::server::Connected;
@@ -20,29 +21,44 @@ use tracing::warn;
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 
-/// Closes a connection past the limit at once. axum's `accept` rides out a lack of file descriptors.
+/// Keeps at most [`limits::CONNECTIONS`] open. axum's `accept` rides out a lack of file descriptors.
 pub struct Limited<L> {
     listener: L,
-    room: Arc<Semaphore>,
+    /// One for each connection, oldest first. Dropping it closes the connection.
+    places: VecDeque<oneshot::Sender<()>>,
+    evicts: bool,
     complained: Option<Instant>,
-    idle_limit: Option<Duration>,
 }
 
 pub struct Admitted<T> {
     stream: T,
-    idle: Option<(Duration, Pin<Box<Sleep>>)>,
-    _permit: OwnedSemaphorePermit,
+    /// `None` once it has lost its place.
+    place: Option<oneshot::Receiver<()>>,
+    idle: Option<Pin<Box<Sleep>>>,
 }
 
 impl<L> Limited<L> {
-    /// A connection that sends nothing for `idle_limit` gives its place up.
-    pub fn new(listener: L, idle_limit: Option<Duration>) -> Self {
-        Self {
-            listener,
-            room: Arc::new(Semaphore::new(limits::CONNECTIONS)),
-            complained: None,
-            idle_limit,
+    /// Closes a connection too many at once, so that a store never loses its own.
+    pub fn refusing(listener: L) -> Self {
+        Self { listener, places: VecDeque::new(), evicts: false, complained: None }
+    }
+
+    /// Closes the oldest connection instead, and any that falls silent, so that no number of slow
+    /// clients can lock a health check out.
+    pub fn evicting(listener: L) -> Self {
+        Self { evicts: true, ..Self::refusing(listener) }
+    }
+
+    fn make_room(&mut self) -> bool {
+        self.places.retain(|place| !place.is_closed());
+        if self.places.len() < limits::CONNECTIONS {
+            return true;
         }
+        if self.complained.is_none_or(|then| then.elapsed() >= COMPLAIN_EVERY) {
+            self.complained = Some(Instant::now());
+            warn!(limit = limits::CONNECTIONS, "closed a connection: too many are open");
+        }
+        self.evicts && self.places.pop_front().is_some()
     }
 }
 
@@ -53,19 +69,28 @@ impl<L: Listener> Listener for Limited<L> {
     async fn accept(&mut self) -> (Self::Io, Self::Addr) {
         loop {
             let (stream, address) = self.listener.accept().await;
-            if let Ok(permit) = self.room.clone().try_acquire_owned() {
-                let idle = self.idle_limit.map(|limit| (limit, Box::pin(sleep(limit))));
-                return (Admitted { stream, idle, _permit: permit }, address);
-            }
-            if self.complained.is_none_or(|then| then.elapsed() >= COMPLAIN_EVERY) {
-                self.complained = Some(Instant::now());
-                warn!(limit = limits::CONNECTIONS, "refused a connection: too many are open");
+            if self.make_room() {
+                let (kept, place) = oneshot::channel();
+                self.places.push_back(kept);
+                let idle = self.evicts.then(|| Box::pin(sleep(limits::HTTP_IDLE)));
+                return (Admitted { stream, place: Some(place), idle }, address);
             }
         }
     }
 
     fn local_addr(&self) -> io::Result<Self::Addr> {
         self.listener.local_addr()
+    }
+}
+
+impl<T: Unpin> Admitted<T> {
+    /// The stream, unless the connection has lost its place. If it does later, the task is woken.
+    fn stream(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut T>> {
+        self.place.take_if(|place| place.poll_unpin(cx).is_ready());
+        self.place
+            .as_ref()
+            .map(|_| Pin::new(&mut self.stream))
+            .ok_or(io::ErrorKind::ConnectionAborted.into())
     }
 }
 
@@ -81,12 +106,12 @@ impl<T: AsyncRead + Unpin> AsyncRead for Admitted<T> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        let Some((limit, deadline)) = &mut self.idle else { return read };
+        let read = self.stream(cx)?.poll_read(cx, buffer);
+        let Some(deadline) = &mut self.idle else { return read };
         if read.is_pending() {
             return deadline.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()));
         }
-        deadline.set(sleep(*limit));
+        deadline.set(sleep(limits::HTTP_IDLE));
         read
     }
 }
@@ -97,7 +122,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Admitted<T> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        self.stream(cx)?.poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
@@ -105,7 +130,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Admitted<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        self.stream(cx)?.poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -35,6 +35,10 @@ impl Metrics {
             "closedts_store_refusals_total",
             "Follower reads that the store refused in its own process."
         );
+        describe_counter!(
+            "closedts_stores_refused_total",
+            "Attach calls with the wrong node id or cluster."
+        );
         describe_counter!("closedts_promises_refused_total", "Promises that broke a rule.");
         describe_counter!(
             "closedts_peers_refused_total",
@@ -43,6 +47,7 @@ impl Metrics {
         // A series that starts at zero lets `increase` see its first event.
         _ = metrics::histogram!("closedts_tick_duration_seconds");
         _ = counter!("closedts_promises_refused_total");
+        _ = counter!("closedts_stores_refused_total");
         _ = REFUSALS.map(|reason| counter!("closedts_peers_refused_total", "reason" => reason));
         describe_gauge!("closedts_config_reload_ok", "Whether the config on disk was accepted.");
         let metrics = Self { events };
@@ -86,6 +91,16 @@ fn record(status: &admin::Status) {
         "Whether a Publish call is open.",
     );
     node.gauge(
+        "closedts_store_contested",
+        f64::from(status.store_contested),
+        "Whether two stores keep evicting each other.",
+    );
+    node.counter(
+        "closedts_log_lines_dropped_total",
+        status.log_lines_dropped,
+        "Log lines that standard error did not take.",
+    );
+    node.gauge(
         "closedts_interval_seconds",
         status.interval_seconds,
         "The configured time between ticks.",
@@ -119,8 +134,19 @@ fn record(status: &admin::Status) {
     status.policies.iter().for_each(record_policy);
     status.groups.iter().for_each(record_group);
     status.peers.iter().for_each(record_peer);
+    status.clock.iter().for_each(record_clock);
     status.audit.iter().for_each(record_audit);
     status.process.iter().for_each(record_process);
+}
+
+fn record_clock(clock: &admin::Clock) {
+    let node = Series::default();
+    node.gauge("closedts_clock_fenced", f64::from(clock.fenced), "Whether the node is fenced.");
+    node.gauge(
+        "closedts_clock_holdover",
+        f64::from(clock.holdover_seconds.is_some()),
+        "Whether the node ignores a step of its wall clock.",
+    );
 }
 
 fn record_policy(policy: &admin::Policy) {

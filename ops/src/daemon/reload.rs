@@ -2,6 +2,7 @@
 
 use std::{fs, path::PathBuf, sync::Arc, time::Duration};
 
+use closedts_wire::quic::Membership;
 use tokio::{signal::unix::Signal, task::block_in_place, time::timeout};
 use tracing::{error, info};
 
@@ -48,7 +49,10 @@ pub async fn watch(sidecar: Arc<Sidecar>, mut loaded: Files, mut hangups: Signal
                 sidecar.metrics.record_reload(outcome.is_ok());
                 match outcome {
                     Ok(()) => info!("reloaded the config"),
-                    Err(fault) => error!(problem = fault.to_string(), "kept the old settings"),
+                    Err(fault) => {
+                        error!(problem = fault.to_string(), "kept the old settings");
+                        sidecar.renew_certificate();
+                    }
                 }
             }
         });
@@ -59,21 +63,37 @@ impl Sidecar {
     fn reload(&self, loaded: &mut Files) -> Result<(), ConfigError> {
         let old = self.config.borrow().clone();
         let new = Config::load(&old.path)?;
-        // Even if the reload fails, it is the new certificate files that must now be watched.
-        loaded.0.splice(1.., Files::of(&new).0.split_off(1));
+        // The files in use and the ones that it names are both watched, in case the reload fails.
+        let (in_use, named) = (Files::of(&old).0.split_off(1), Files::of(&new).0.split_off(1));
+        loaded.0.splice(1.., named.into_iter().chain(in_use));
         old.check_live_change(&new)?;
-        let membership = new.membership()?;
-        let was_sound = old.doubt(&self.endpoint.membership().borrow().credentials).is_none();
-        if let Some(doubt) =
-            new.doubt(&membership.credentials).filter(|_| was_sound && !old.peers.is_empty())
-        {
-            return Err(doubt);
-        }
-        self.endpoint.reconfigure(membership);
+        new.check_socket_folder()?;
+        self.endpoint.reconfigure(self.usable_membership(&old, &new)?);
+        self.clock.now().reconfigure(new.max_clock_offset, new.peers.len());
         if new.policies() != old.policies() {
             self.sender.reconfigure(new.policies());
         }
+        loaded.0.truncate(Files::of(&new).0.len());
         self.config.send_replace(new);
         Ok(())
+    }
+
+    /// A mistake in the config must not let a certificate run out that has been renewed on disk.
+    fn renew_certificate(&self) {
+        let config = self.config.borrow().clone();
+        if let Ok(membership) = self.usable_membership(&config, &config) {
+            self.endpoint.reconfigure(membership);
+        }
+    }
+
+    /// Refuses certificates that would cut links which work.
+    fn usable_membership(&self, old: &Config, new: &Config) -> Result<Membership, ConfigError> {
+        let membership = new.membership()?;
+        let was_sound = old.doubt(&self.endpoint.membership().borrow().credentials).is_none();
+        let is_first_peer = old.peers.is_empty() && membership.credentials.flaw().is_none();
+        match new.doubt(&membership.credentials) {
+            Some(doubt) if was_sound && !is_first_peer => Err(doubt),
+            _ => Ok(membership),
+        }
     }
 }

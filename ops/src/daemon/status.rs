@@ -1,6 +1,6 @@
 //! One description of the sidecar, which every view of it is made from.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use closedts_receiver::Findings;
 use closedts_sender::SenderStatus;
@@ -21,9 +21,14 @@ const REASONS: [Reason; 5] = [
 impl Sidecar {
     pub(super) fn status(&self) -> admin::Status {
         let (sender, receiver) = (self.sender.status(), self.receiver.status());
+        let (now, clock, offsets) = {
+            let clock = self.clock.now();
+            (clock.time(), clock.status(), clock.peer_offsets().collect::<BTreeMap<_, _>>())
+        };
         let config = self.config.borrow();
         let peers = config.peers.iter().map(|(&node, listed)| {
-            peer(node, &listed.address, sender.peers.get(&node), receiver.peers.get(&node))
+            let links = [sender.peers.get(&node), receiver.peers.get(&node)];
+            peer(node, &listed.address, links, offsets.get(&node).copied())
         });
         let groups = receiver.groups.into_iter().map(|group| admin::Group {
             sender: group.sender.0,
@@ -47,13 +52,20 @@ impl Sidecar {
             policies: policies(&sender),
             groups: groups.collect(),
             active_ranges: REASONS.map(active).into(),
-            longest_active: longest_active(&sender),
+            longest_active: longest_active(&sender, now),
             leases: sender.leases as u64,
             table_ranges: receiver.ranges as u64,
             waiters: receiver.waiters as u64,
             follow_streams: receiver.followers as u64,
             process: Some(process()),
             audit: Some(audit(receiver.auditing, &receiver.findings)),
+            clock: Some(admin::Clock {
+                holdover_seconds: clock.holdover_nanos.map(seconds),
+                fenced: clock.fenced,
+                unconfirmed: clock.unconfirmed,
+            }),
+            store_contested: sender.store_contested || receiver.store_contested,
+            log_lines_dropped: self.dropped_lines.dropped_lines() as u64,
         }
     }
 }
@@ -71,8 +83,8 @@ pub(super) fn reason_name(reason: Reason) -> &'static str {
 fn peer(
     node: NodeId,
     address: &str,
-    to: Option<&LinkHealth>,
-    from: Option<&LinkHealth>,
+    [to, from]: [Option<&LinkHealth>; 2],
+    clock_offset: Option<i64>,
 ) -> admin::Peer {
     let never = LinkHealth::default();
     let (to, from) = (to.unwrap_or(&never), from.unwrap_or(&never));
@@ -84,7 +96,7 @@ fn peer(
         sending: to.connected,
         receiving: from.connected,
         round_trip_seconds: to.round_trip.or(from.round_trip).map(|time| time.as_secs_f64()),
-        clock_offset_seconds: to.clock_offset().max(from.clock_offset()).map(seconds),
+        clock_offset_seconds: clock_offset.map(seconds),
         last_message_age_seconds: to
             .last_heard
             .max(from.last_heard)
@@ -111,11 +123,11 @@ fn policies(sender: &SenderStatus) -> Vec<admin::Policy> {
     policies.collect()
 }
 
-fn longest_active(sender: &SenderStatus) -> Vec<admin::ActiveRange> {
+fn longest_active(sender: &SenderStatus, now: Timestamp) -> Vec<admin::ActiveRange> {
     let ranges = sender.longest_active.iter().map(|active| admin::ActiveRange {
         range_id: active.range.0,
         reason: reason_name(active.reason).into(),
-        active_seconds: Timestamp::wall().since(active.since).as_secs_f64(),
+        active_seconds: now.since(active.since).as_secs_f64(),
     });
     ranges.collect()
 }

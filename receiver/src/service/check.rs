@@ -1,9 +1,9 @@
 //! The `Check` call.
 
-use std::time::Duration;
+use std::{cell::LazyCell, time::Duration};
 
 use closedts_wire::{
-    RangeId,
+    RangeId, Timestamp,
     api::{self, verdict::Outcome},
     limits, runtime,
 };
@@ -49,16 +49,28 @@ impl Receiver {
     }
 
     fn verdicts(&self, reads: &[api::Read]) -> Vec<api::Verdict> {
-        let verdict = |read: &api::Read| match self.serve(RangeId(read.range_id), &read.into()) {
-            Ok(verdict) => verdict,
-            Err(refusal) => refusal.into(),
-        };
+        let lowest_limit = LazyCell::new(|| self.0.clock.now().lowest_served_limit());
+        let verdict =
+            |read: &api::Read| match self
+                .serve(RangeId(read.range_id), &read.into(), || *lowest_limit)
+            {
+                Ok(verdict) => verdict,
+                Err(refusal) => refusal.into(),
+            };
         runtime::work(reads.len(), || reads.iter().map(verdict).collect())
     }
 
-    fn serve(&self, range: RangeId, read: &Read) -> Result<api::Verdict, Refusal> {
+    fn serve(
+        &self,
+        range: RangeId,
+        read: &Read,
+        lowest_limit: impl FnOnce() -> Timestamp,
+    ) -> Result<api::Verdict, Refusal> {
         if !read.suits_a_follower() {
             return Err(Refusal::LeaseholderOnly);
+        }
+        if read.has_uncertainty() && read.uncertainty_limit < lowest_limit() {
+            return Err(Refusal::ClockNotTrusted);
         }
         let table = self.table().ok_or(Refusal::NoReplica)?;
         let replica = table.replica(range).ok_or(Refusal::NoReplica)?;
@@ -74,7 +86,8 @@ impl From<Refusal> for api::Verdict {
         let (outcome, closed, lai) = match refusal {
             Refusal::NotClosed { closed } => (Outcome::NotClosed, closed.0, 0),
             Refusal::Behind { closed, lai } => (Outcome::Behind, closed.0, lai.0),
-            Refusal::NoReplica => (Outcome::NoReplica, 0, 0),
+            Refusal::NoReplica | Refusal::NoRanges => (Outcome::NoReplica, 0, 0),
+            Refusal::ClockNotTrusted => (Outcome::ClockNotTrusted, 0, 0),
             Refusal::LeaseholderOnly => (Outcome::LeaseholderOnly, 0, 0),
         };
         Self { outcome: outcome.into(), closed, lai }

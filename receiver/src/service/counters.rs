@@ -1,11 +1,12 @@
 use closedts_wire::api::{self, verdict::Outcome};
 use metrics::{Counter, counter};
 
-const REFUSALS: [(Outcome, &str); 4] = [
+const REFUSALS: [(Outcome, &str); 5] = [
     (Outcome::NotClosed, "not_closed"),
     (Outcome::Behind, "behind"),
     (Outcome::NoReplica, "no_replica"),
     (Outcome::LeaseholderOnly, "leaseholder_only"),
+    (Outcome::ClockNotTrusted, "clock_not_trusted"),
 ];
 
 /// Handles, which are much cheaper to use than names.
@@ -37,8 +38,13 @@ impl VerdictCounters {
     }
 
     pub(super) fn count_in_store(&self, refusals: &api::Refusals) {
-        let counts =
-            [refusals.not_closed, refusals.behind, refusals.no_replica, refusals.leaseholder_only];
+        let counts = [
+            refusals.not_closed,
+            refusals.behind,
+            refusals.no_replica,
+            refusals.leaseholder_only,
+            refusals.clock_not_trusted,
+        ];
         self.refused_in_store
             .iter()
             .zip(counts)

@@ -93,7 +93,7 @@ impl Listener {
             let applied = self.receiver.apply(node, delta);
             applied.map_err(|error| LinkError::Dropped(format!("bad delta: {error}")))
         };
-        let error = link.run(stream::pending(), apply, stop, &inbound.health).await;
+        let error = link.run(node, stream::pending(), apply, stop, &inbound.health).await;
         self.receiver.change(|feed| feed.restart(node));
         if inbound.health.lock().fail(&error, Instant::now()) {
             warn!(peer = node.0, error = error.to_string(), "stopped receiving");

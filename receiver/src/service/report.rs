@@ -1,6 +1,6 @@
 //! The `Report` call.
 
-use std::{pin::pin, sync::atomic::Ordering};
+use std::{pin::pin, sync::atomic::Ordering, time::Instant};
 
 use closedts_wire::{Lai, Promise, RangeId, Timestamp, api, runtime};
 use futures_util::{Stream, stream};
@@ -22,6 +22,9 @@ impl Receiver {
         self,
         reports: Streaming<api::ReplicaReport>,
     ) -> impl Stream<Item = Result<api::ReportAck, Status>> {
+        if self.has_store() {
+            self.0.evictions.lock().record(Instant::now());
+        }
         let (turn, (count, applied)) = (self.0.reports.next(), watch::channel(0));
         let task = tokio::spawn(self.clone().serve_reports(turn, reports, count));
         stream::try_unfold(Acks { receiver: self, turn, applied, sent: 0, task }, Acks::next)
@@ -39,7 +42,7 @@ impl Receiver {
         self.0.reports.end(turn);
         let table = &self.0.table;
         runtime::work(table.ranges(), || {
-            table.replicas().for_each(|replica| table.remove(replica))
+            table.replicas().for_each(|replica| drop(table.remove(replica)))
         });
         ended
     }
@@ -95,7 +98,7 @@ impl Drop for Acks {
 
 fn apply(table: &Table, report: &api::ReplicaReport) -> Result<(), TableFull> {
     let removed = report.removed.iter().filter_map(|&range| table.replica(RangeId(range)));
-    removed.for_each(|replica| table.remove(replica));
+    removed.for_each(|replica| drop(table.remove(replica)));
     for replica in &report.replicas {
         let (lai, closed) = (Lai(replica.applied_lai), Timestamp(replica.log_closed));
         table.report(RangeId(replica.range_id), Promise { lai, closed })?;

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::{Receiver, check::limit_batch};
-use crate::{Refusal, TooStale};
+use crate::{Refusal, TooStale, WatchEnded};
 
 impl Receiver {
     pub(super) fn negotiate(
@@ -55,14 +55,14 @@ impl Receiver {
     ) {
         let no_replica =
             |range: RangeId| Status::not_found(format!("range {range} has no replica here"));
-        let mut lowest = pin!(self.0.table.watch(ranges));
+        let mut lowest = pin!(runtime::work(ranges.len(), || self.0.table.watch(ranges)));
         while let Ok(room) = watermarks.reserve().await
             && let Some(lowest) = lowest.next().await
         {
             room.send(match (lowest, self.table()) {
                 (Ok(closed), Some(_)) => Ok(api::Watermark { closed: closed.0 }),
                 (Ok(_), None) => Err(no_replica(ranges[0])),
-                (Err(stale), _) => Err(no_replica(stale.range)),
+                (Err(WatchEnded(range)), _) => Err(no_replica(range)),
             });
         }
     }

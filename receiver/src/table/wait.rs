@@ -6,18 +6,21 @@
 use std::{
     collections::BTreeMap,
     pin::Pin,
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, Waker},
 };
 
 use closedts_wire::Timestamp;
+use slab::Slab;
 
-use super::{Entry, GroupSlot, Replica, Table};
+use super::{Entry, GroupSlot, Replica, Table, watch::Ending};
+use crate::Woken;
 
 #[derive(Default)]
 pub(super) struct Waiters {
     /// By the timestamp awaited, then by ticket.
     wakers: BTreeMap<(Timestamp, u64), Waker>,
+    pub(super) watches: Slab<Arc<Ending>>,
 }
 
 /// Resolves once a replica has closed a timestamp, or has been removed. Dropping it cancels it.
@@ -53,9 +56,12 @@ impl Table {
         }
     }
 
-    /// Wakes the waiters that are done, and sets alarms for the rest.
+    /// Takes out the waiters that are done, and sets alarms for the rest.
     #[cold]
-    pub(super) fn rearm(&self, slot: u32, entry: &mut Entry) {
+    pub(super) fn rearm(&self, slot: u32, entry: &mut Entry) -> Woken {
+        // A replica that is gone or takes a snapshot does not apply the writes that a feed expects.
+        let mut woken =
+            if entry.serving().is_some() { Woken::default() } else { entry.end_watches() };
         while let Some(awaited) = entry.least_awaited() {
             for group in entry.usable_groups() {
                 self.alarms.get(group.0).lock().insert((awaited, slot));
@@ -65,14 +71,15 @@ impl Table {
                 Some(replica) => self.state_of(replica, entry).map(|state| state.closed),
                 None => Some(Timestamp::MAX),
             };
-            let Some(reached) = reached.filter(|&reached| reached >= awaited) else { return };
+            let Some(reached) = reached.filter(|&reached| reached >= awaited) else { return woken };
             self.disarm(slot, entry);
             let wakers = &mut entry.waiters.get_or_insert_default().wakers;
-            wakers
-                .extract_if(..=(reached, u64::MAX), |_, _| true)
-                .for_each(|(_, waker)| waker.wake());
+            woken.extend(
+                wakers.extract_if(..=(reached, u64::MAX), |_, _| true).map(|(_, waker)| waker),
+            );
         }
-        entry.waiters = None;
+        entry.waiters.take_if(|waiters| waiters.watches.is_empty());
+        woken
     }
 }
 
@@ -92,9 +99,11 @@ impl Future for Wait<'_> {
             return Poll::Ready(());
         }
         let ticket = *self.ticket.get_or_insert_with(|| table.tickets.fetch_add(1, Relaxed));
-        let registered = table.update_replica(replica, |entry| {
+        // Cloning and dropping a waker run its caller's code too, so both happen outside the lock.
+        let mut waker = Some(context.waker().clone());
+        let (registered, _) = table.update_replica(replica, |entry| {
             let wakers = &mut entry.waiters.get_or_insert_default().wakers;
-            wakers.insert((timestamp, ticket), context.waker().clone());
+            wakers.insert((timestamp, ticket), waker.take()?)
         });
         if registered.is_some() { Poll::Pending } else { Poll::Ready(()) }
     }

@@ -4,7 +4,7 @@ use std::{
     fs,
     net::SocketAddr,
     ops::RangeInclusive,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::LazyLock,
     thread,
@@ -30,6 +30,13 @@ const SIDECAR_SETTINGS: &str = "interval = \"20ms\"\nmax_clock_offset = \"100ms\
 
 pub static STORE: LazyLock<PathBuf> = LazyLock::new(|| build("store", "CLOSEDTS_STORE_BIN"));
 
+/// The library that `faketime` preloads. The program itself would stand between a process and its signals.
+static FAKETIME: LazyLock<String> = LazyLock::new(|| {
+    let output =
+        Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output();
+    String::from_utf8(output.expect("faketime is installed").stdout).unwrap().trim().into()
+});
+
 #[derive(Clone, clap::Args)]
 pub struct Plan {
     /// How many nodes
@@ -44,11 +51,14 @@ pub struct Plan {
     /// Make the stores skip follower-check or uncertainty-retry
     #[arg(long)]
     pub skip: Option<String>,
+    /// Step wall clocks under the processes with faketime, the sidecars' too
+    #[arg(long)]
+    pub faketime: bool,
 }
 
 impl Default for Plan {
     fn default() -> Self {
-        Self { nodes: 3, seed: 1, side_transport_only: false, skip: None }
+        Self { nodes: 3, seed: 1, side_transport_only: false, skip: None, faketime: false }
     }
 }
 
@@ -75,7 +85,8 @@ impl Deployment {
             Self { stores, sidecars, raft, side, routes, addresses, plan: plan.clone() };
         for node in 0..plan.nodes {
             deployment.sidecars[node].settings = SIDECAR_SETTINGS.into();
-            deployment.sidecars[node].start();
+            deployment.step_clock(node, 0);
+            deployment.start_sidecar(node);
             deployment.start_store(node);
         }
         let closing = |node| deployment.lowest_closed(NodeId(node)) != Timestamp::NONE;
@@ -83,12 +94,36 @@ impl Deployment {
         deployment
     }
 
+    pub fn start_sidecar(&mut self, node: usize) {
+        let command = self.on_machine(node, cluster::binary());
+        let sidecar = &mut self.sidecars[node];
+        sidecar.write_config(&sidecar.config());
+        sidecar.start_with(command);
+    }
+
+    /// Sets the node's wall clock off from the true time, whether or not it is running.
+    pub fn step_clock(&self, node: usize, seconds: i64) {
+        fs::write(self.file(node, "new"), format!("{seconds:+}")).unwrap();
+        fs::rename(self.file(node, "new"), self.file(node, "clock")).unwrap();
+    }
+
+    /// Whether stopping the store's process stops its steady clock too, as pausing a machine does.
+    pub fn stop_steady_clock_with_store(&self, node: usize, stops: bool) {
+        let marker = self.file(node, "paused");
+        _ = if stops { fs::write(marker, "") } else { fs::remove_file(marker) };
+    }
+
+    pub fn clocks_are_sound(&self) -> bool {
+        self.nodes()
+            .all(|node| self.status(NodeId(node)).is_some_and(|status| status.clock_is_sound))
+    }
+
     pub fn start_store(&mut self, node: usize) {
-        let Plan { nodes, seed, side_transport_only, ref skip } = self.plan;
+        let Plan { nodes, seed, side_transport_only, ref skip, faketime } = self.plan;
         let rank = (node as i64 + seed as i64 % 60) % nodes as i64;
         let offset = CLOCK_SPREAD_MS * (2 * rank - (nodes as i64 - 1)) / (nodes as i64 - 1).max(1);
         let routes: Vec<_> = self.routes[node].iter().map(SocketAddr::to_string).collect();
-        let mut command = Command::new(&*STORE);
+        let mut command = self.on_machine(node, &STORE);
         command.args(["serve", "--supervised", "--max-clock-offset=100ms", "--lease=1500ms"]);
         command.args([
             format!("--id={}", node + 1),
@@ -100,6 +135,9 @@ impl Deployment {
             .arg(self.file(node, "redb"))
             .arg("--sidecar")
             .arg(self.sidecars[node].socket());
+        if !faketime {
+            command.arg("--clock-faults").arg(self.file(node, "clock"));
+        }
         command.args(side_transport_only.then_some("--side-transport-only"));
         command.args(skip.as_ref().map(|step| format!("--skip={step}")));
         let log =
@@ -147,6 +185,17 @@ impl Deployment {
             Ok(Response::Rows { at, .. }) => at,
             _ => Timestamp::NONE,
         }
+    }
+
+    fn on_machine(&self, node: usize, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        if self.plan.faketime {
+            command
+                .env("LD_PRELOAD", &*FAKETIME)
+                .env("FAKETIME_TIMESTAMP_FILE", self.file(node, "clock"));
+            command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
+        command
     }
 
     fn file(&self, node: usize, extension: &str) -> PathBuf {

@@ -8,7 +8,11 @@ use std::{
 
 use closedts_node::{NodeId, Timestamp};
 use closedts_store::protocol::{Change, Request, Response};
-use rand::{RngExt, rngs::SmallRng, seq::SliceRandom};
+use rand::{
+    RngExt,
+    rngs::SmallRng,
+    seq::{IndexedRandom, SliceRandom},
+};
 
 use super::{
     MERGED, SNAPSHOT,
@@ -17,12 +21,17 @@ use super::{
     deployment::Deployment,
 };
 use crate::{
-    cluster::{PATIENCE, Signal},
+    cluster::{PATIENCE, Signal, eventually},
     proxy::Conditions,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
+    /// First of a round's faults, because only peers can keep the wrong time out.
+    StartOnWrongClock,
+    StepClock,
+    StepEveryClock,
+    PauseMachine,
     KillStore,
     PauseStore,
     KillSidecar,
@@ -35,7 +44,11 @@ enum Fault {
 
 use Fault::*;
 
-const FAULTS: [Fault; 8] = [
+const FAULTS: [Fault; 12] = [
+    StartOnWrongClock,
+    StepClock,
+    StepEveryClock,
+    PauseMachine,
     KillStore,
     PauseStore,
     KillSidecar,
@@ -73,8 +86,10 @@ impl<'a> Nemesis<'a> {
             self.deck.shuffle(&mut self.rng);
         }
         let nodes = self.deployment.stores.len();
-        let faults: Vec<_> =
+        let mut faults: Vec<_> =
             self.deck.drain(..2).map(|fault| (fault, self.rng.random_range(0..nodes))).collect();
+        faults.sort();
+        eventually("every clock is sound", || self.deployment.clocks_are_sound());
         self.change_ranges(Duration::from_millis(300));
         faults.iter().for_each(|&(fault, node)| self.inject(fault, node));
         let length = Duration::from_millis(self.rng.random_range(200..3000));
@@ -92,11 +107,20 @@ impl<'a> Nemesis<'a> {
                 (from == node && (outward || !one_way)) || (to == node && !(outward && one_way));
             Conditions { cut, ..Conditions::default() }
         };
+        let step = *[-3600, -2, 2, 3600].choose(&mut self.rng).unwrap();
+        self.deployment.stop_steady_clock_with_store(node, fault == PauseMachine);
         let Deployment { stores, sidecars, raft, side, .. } = self.deployment;
         match fault {
+            StartOnWrongClock => self.start_on_wrong_clock(node, step),
+            StepClock => self.deployment.step_clock(node, step),
+            StepEveryClock => {
+                (0..stores.len()).for_each(|node| self.deployment.step_clock(node, step))
+            }
             KillStore => stores[node] = None,
             KillSidecar => sidecars[node].process = None,
-            PauseStore => stores[node].iter().for_each(|store| store.signal(Signal::STOP)),
+            PauseStore | PauseMachine => {
+                stores[node].iter().for_each(|store| store.signal(Signal::STOP))
+            }
             PauseSidecar => {
                 sidecars[node].process.iter().for_each(|sidecar| sidecar.signal(Signal::STOP))
             }
@@ -106,7 +130,19 @@ impl<'a> Nemesis<'a> {
         *self.injected.entry(format!("{fault:?}")).or_default() += 1;
     }
 
+    fn start_on_wrong_clock(&mut self, node: usize, step: i64) {
+        self.deployment.stores[node] = None;
+        self.deployment.step_clock(node, step);
+        self.deployment.start_store(node);
+        let fenced =
+            || self.deployment.sidecars[node].metric("closedts_clock_fenced", &[]) == Some(1.0);
+        eventually("the node is fenced", || {
+            self.deployment.status(NodeId(node as u64 + 1)).is_some() && fenced()
+        });
+    }
+
     fn heal(&mut self, faults: &[(Fault, usize)]) {
+        (0..self.deployment.stores.len()).for_each(|node| self.deployment.step_clock(node, 0));
         self.deployment.raft.heal();
         self.deployment.side.heal();
         for &(_, node) in faults {
@@ -116,7 +152,7 @@ impl<'a> Nemesis<'a> {
             }
             match &self.deployment.sidecars[node].process {
                 Some(sidecar) => sidecar.signal(Signal::CONT),
-                None => self.deployment.sidecars[node].start(),
+                None => self.deployment.start_sidecar(node),
             }
         }
     }

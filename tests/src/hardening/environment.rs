@@ -1,12 +1,17 @@
 //! Faults of the machine. Each is confined to the sidecar's own process or mount namespace.
 
 use std::{
-    fs, net::TcpStream, os::unix::net::UnixStream, process::Command, sync::atomic::Ordering,
-    thread::sleep, time::Duration,
+    fs, net::TcpStream, os::unix::net::UnixStream, process::Command, thread::sleep, time::Duration,
 };
 
-use super::rig::{Rig, reconnects};
-use crate::cluster::{Sidecar, binary, eventually};
+use super::rig::Rig;
+use crate::{
+    cluster::{Sidecar, binary, eventually},
+    faults::{
+        clock_steps,
+        deployment::{Deployment, Plan},
+    },
+};
 
 /// `wrapper` ends with a shell, which runs `script` and then the sidecar.
 fn start_under(sidecar: &mut Sidecar, wrapper: &[&str], script: &str) {
@@ -35,36 +40,23 @@ pub fn late_names() {
     rig.recovers("a peer and its name came to exist");
 }
 
-/// It needs `faketime`.
+/// Only the wall clock steps, under both the store and the sidecar. It needs `faketime`.
 pub fn clock_steps() {
-    let mut rig = Rig::plan(2);
-    let offset = rig.sidecars[0].path("faketime");
-    fs::write(&offset, "+0").unwrap();
-    let from_file = "unset FAKETIME && export FAKETIME_TIMESTAMP_FILE=faketime FAKETIME_NO_CACHE=1";
-    start_under(
-        &mut rig.sidecars[0],
-        &["faketime", "-m", "--exclude-monotonic", "-f", "+0", "sh"],
-        from_file,
-    );
-    rig.sidecars[1].start();
-    rig.recovery();
-    rig.under_churn(1000, 1000, |rig| {
-        for seconds in [-3600, 3600] {
-            let step = |seconds: i64| {
-                fs::write(offset.with_extension("new"), format!("{seconds:+}")).unwrap();
-                fs::rename(offset.with_extension("new"), &offset).unwrap();
-                rig.stores.skew.store(seconds * 1_000_000_000, Ordering::Relaxed);
-            };
-            step(seconds);
-            let seen =
-                || rig.sidecars[1].metric("closedts_peer_clock_offset_seconds", &[]).unwrap_or(0.0);
-            eventually("the peer sees the step", || (seen() - seconds as f64).abs() < 1.0);
-            sleep(Duration::from_secs(3));
-            step(0);
-            rig.recovers(&format!("a clock came back from a step of {seconds} s"));
+    const TEN_YEARS: i64 = 3650 * 86_400;
+    type Run = fn(&mut Deployment, i64) -> Duration;
+    let runs: [(&str, Run); 3] = [
+        ("the leaseholder", clock_steps::on_the_leaseholder),
+        ("every node", clock_steps::on_every_node),
+        ("a node that starts", clock_steps::on_a_node_that_starts),
+    ];
+    let mut deployment = Deployment::start(&Plan { faketime: true, ..Plan::default() });
+    for (whose, run) in runs {
+        for seconds in [1, -1, 3600, -3600, TEN_YEARS, -TEN_YEARS] {
+            let took = run(&mut deployment, seconds);
+            println!("all works {took:.0?} after a step of {seconds} s on {whose} is undone");
+            assert!(took < Duration::from_secs(2));
         }
-        assert_eq!(reconnects(&rig.sidecars), 0.0);
-    });
+    }
 }
 
 pub fn no_descriptors() {

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicI64, Ordering},
+        atomic::{AtomicBool, Ordering},
     },
     thread,
     time::{Duration, Instant},
@@ -29,8 +29,6 @@ pub struct Rig {
 
 pub struct Stores {
     pub nodes: Vec<Node>,
-    /// The first node's clock minus the true time, in nanoseconds.
-    pub skew: Arc<AtomicI64>,
     /// An idle range that each node leads.
     idle: Vec<Vec<Range>>,
 }
@@ -51,20 +49,16 @@ impl Rig {
 
     /// No sidecar is running yet.
     pub fn plan(size: usize) -> Self {
-        let (mut sidecars, skew) = (plan(size), Arc::<AtomicI64>::default());
+        let mut sidecars = plan(size);
         let mesh = Mesh::between(&mut sidecars);
         let start = |sidecar: &mut Sidecar| {
             sidecar.settings += "\n[policies.now]\nlag = \"0s\"";
-            let skew = if sidecar.id == 1 { skew.clone() } else { Arc::default() };
-            let clock = Clock::new(
-                move || Timestamp::wall().offset(skew.load(Ordering::Relaxed)),
-                Duration::ZERO,
-            );
+            let clock = Clock::system(Duration::from_millis(500));
             let (node, driver) = Node::new(NodeId(sidecar.id), clock);
             (node, driver.connect(sidecar.socket()).unwrap())
         };
         let (nodes, _links) = sidecars.iter_mut().map(start).unzip();
-        let mut stores = Stores { nodes, skew, idle: Vec::new() };
+        let mut stores = Stores { nodes, idle: Vec::new() };
         stores.idle =
             (0..size).map(|leader| stores.create(leader as u64, leader).replicas).collect();
         Self { sidecars, mesh, stores: Arc::new(stores), _links }

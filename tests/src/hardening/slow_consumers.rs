@@ -3,7 +3,7 @@
 use std::{sync::Arc, thread::sleep, time::Duration};
 
 use closedts_wire::{
-    NodeId, Timestamp, api,
+    NodeId, api,
     codec::{Encoder, Message},
     quic::PROTOCOL,
 };
@@ -64,7 +64,7 @@ fn never_read(peer: &mut Sidecar) {
                 );
                 loop {
                     let body =
-                        std::mem::replace(&mut message, Message::Heartbeat(Timestamp::wall()))
+                        std::mem::replace(&mut message, Message::Heartbeat(Default::default()))
                             .encode()
                             .remove(0);
                     if stream.write_all_chunks(&mut [encoder.header(&body), body]).await.is_err() {

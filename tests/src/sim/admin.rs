@@ -8,7 +8,7 @@ use closedts_node::{
 };
 use rand::RngExt;
 
-use super::{Data, World, take_any};
+use super::{Data, LONGEST_LEASE, World, take_any};
 
 impl World {
     pub(super) fn heartbeat(&mut self, host: usize) {
@@ -155,6 +155,6 @@ impl World {
     }
 
     fn lease_duration(&mut self) -> Duration {
-        self.millis(20..=700)
+        self.millis(200..=LONGEST_LEASE.as_millis() as u64)
     }
 }

@@ -5,13 +5,14 @@ use closedts_node::{
 };
 use rand::RngExt;
 
-use super::{Data, Entry, KEYS, MAX_OFFSET, World, take_any};
+use super::{Data, Entry, KEYS, MAX_OFFSET, World, clocks::ClockFaults, take_any};
 
 const MAX_READERS: usize = 4;
 
 pub struct Evaluating {
     write: Write<'static>,
     key: usize,
+    moved: bool,
 }
 
 /// A write that has applied, and is waiting out its timestamp.
@@ -25,6 +26,8 @@ pub struct Reader {
     timestamp: Timestamp,
     uncertainty: Uncertainty,
     must_see: Timestamp,
+    /// Its stamp is the plain clock's, which the node would not vouch for, so it stays there.
+    stays: bool,
     accepted: Option<(Range, LeaseholderRead)>,
 }
 
@@ -39,7 +42,7 @@ impl Reader {
 impl World {
     pub(super) fn start_write(&mut self, host: usize) {
         let (host, key) = self.any_target(host);
-        let age = if self.rng.random() { self.millis(0..=300) } else { Default::default() };
+        let age = if self.rng.random() { self.millis(0..=3000) } else { Default::default() };
         self.write(host, key, self.node(host).clock().now() - age);
     }
 
@@ -52,17 +55,29 @@ impl World {
     }
 
     fn write(&mut self, host: usize, key: usize, timestamp: Timestamp) {
-        let Some((range, _)) = self.replica_with(host, key) else { return };
-        if let Ok(write) = range.write(timestamp) {
+        let Some((range, data)) = self.replica_with(host, key) else { return };
+        if let Ok(mut write) = range.write(timestamp) {
+            let newest =
+                self.oracle.versions(key, data.writes[key]).iter().map(|v| v.timestamp).max();
+            if let Some(newest) =
+                newest.filter(|&newest| newest >= write.timestamp() && self.rng.random())
+                && write.move_above(newest).is_ok()
+            {
+                self.count("write moved above a version");
+            }
             self.count(if write.was_moved() { "write moved" } else { "write not moved" });
-            self.stores[host].evaluating.push(Evaluating { write: write.into_owned(), key });
+            // A takeover's floor is the expiration, so only `move_above` tells the next holder of
+            // a write that was moved past it.
+            let moved =
+                write.was_moved() && range.lease_status().is_ok_and(|end| write.timestamp() < end);
+            self.stores[host].evaluating.push(Evaluating { write: write.into_owned(), key, moved });
         }
     }
 
     pub(super) fn finish_write(&mut self, any: usize) {
         self.acknowledge(any);
         let host = self.busy_host(|store| !store.evaluating.is_empty());
-        let Some(Evaluating { write, key }) =
+        let Some(Evaluating { write, key, moved }) =
             take_any(&mut self.rng, &mut self.stores[host].evaluating)
         else {
             return;
@@ -72,7 +87,7 @@ impl World {
         }
         let local_timestamp = write.local_timestamp();
         match if self.carry_closed { write.propose() } else { write.propose_without_closing() } {
-            Ok(command) => _ = self.propose(host, &command, key, local_timestamp),
+            Ok(command) => self.propose(host, &command, key, local_timestamp).moved = moved,
             Err(_) => self.count("write refused at proposal"),
         }
     }
@@ -104,11 +119,16 @@ impl World {
     pub(super) fn start_read(&mut self, host: usize) {
         let (host, key) = self.any_target(host);
         let gateway = self.any_host();
+        let mut stays = false;
         let (timestamp, uncertainty) = if self.rng.random() {
-            let stamp = self.node(host).clock().now();
+            let node = self.node(host);
+            stays = node.clock().stamp().is_err();
+            let stamp = node.clock().now();
             (stamp, Uncertainty::server_stamped(NodeId(host as u64), stamp, MAX_OFFSET))
         } else {
-            let first = self.node(gateway).clock().now();
+            let Ok(first) = self.node(gateway).clock().stamp() else {
+                return self.count("stamp refused");
+            };
             (
                 first,
                 Uncertainty::transaction(first, MAX_OFFSET)
@@ -117,7 +137,7 @@ impl World {
         };
         let must_see = self.oracle.newest_acknowledged(key);
         let readers = &mut self.stores[host].readers;
-        readers.insert(0, Reader { key, timestamp, uncertainty, must_see, accepted: None });
+        readers.insert(0, Reader { key, timestamp, uncertainty, must_see, stays, accepted: None });
         readers.truncate(MAX_READERS);
     }
 
@@ -127,7 +147,8 @@ impl World {
             return;
         };
         if self.advance(host, &mut reader).is_none() {
-            let forwarded = reader.accepted.is_none() && self.rng.random_ratio(1, 4);
+            let forwarded =
+                reader.accepted.is_none() && !reader.stays && self.rng.random_ratio(1, 4);
             let host = if forwarded { self.any_host() } else { host };
             self.stores[host].readers.push(reader);
         }
@@ -139,7 +160,15 @@ impl World {
             let (range, data) = self.replica_with(host, reader.key)?;
             match range.route(&reader.uncertainty.read_at(reader.timestamp)) {
                 Route::Follower => return self.evaluate(reader, &data, None),
-                Route::Leaseholder(accepted) => reader.accepted = Some((range, accepted)),
+                Route::Leaseholder(accepted) => {
+                    if reader.stays && self.is_beyond_help(host) {
+                        reader.must_see = Timestamp::NONE;
+                    }
+                    reader.accepted = Some((range, accepted));
+                }
+                Route::Redirect { leaseholder: Unavailable::ClockNotTrusted, .. } => {
+                    self.count("read refused for the clock")
+                }
                 Route::Redirect { .. } => {}
             }
             return None;
@@ -166,7 +195,7 @@ impl World {
             self.count("read retried for uncertainty");
             return None;
         }
-        let missed = self.clocks_bounded && timestamp < must_see;
+        let missed = self.clock_faults != ClockFaults::Undetected && timestamp < must_see;
         assert!(
             !missed,
             "key {key}: a present-time read at {timestamp} missed an acknowledged write at {must_see}"

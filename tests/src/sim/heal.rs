@@ -5,29 +5,31 @@ use std::time::Duration;
 use closedts_node::{Settings, Unavailable};
 use rand::RngExt;
 
-use super::{World, clients::Reader};
+use super::{MAX_OFFSET, World, clients::Reader};
 
-const LEASE: Duration = Duration::from_secs(60);
+const LEASE: Duration = Duration::from_secs(600);
 const ROUNDS: usize = 200;
 /// Short, so that leases are kept and not replaced, which could clear a stall.
-const ROUND: Duration = Duration::from_millis(20);
+const ROUND: Duration = Duration::from_millis(200);
 
 impl World {
     pub(super) fn heal(&mut self) {
-        for store in &mut self.stores {
-            store.skew = 0;
-            store.evaluating.clear();
-        }
-        self.set_clocks();
+        self.stores.iter_mut().for_each(|store| store.evaluating.clear());
+        self.put_clocks_right();
         self.network.reconnect_all();
         assert!((0..ROUNDS).any(|_| self.catch_up()), "the stores did not catch up");
 
-        let healed = self.now;
+        // A node in holdover may still be this far behind.
+        let healed = self.now - MAX_OFFSET / 2;
         for _ in 0..3 {
             self.pass_time(0);
             self.network.tick_all();
         }
         for host in 0..self.stores.len() {
+            assert!(
+                self.node(host).clock().stamp().is_ok(),
+                "the clock of node {host} is still not trusted"
+            );
             self.read_at_the_edge(host);
             self.audit(host);
             *self.counts.entry("write audited").or_default() += self.network.audit(host).checked;
@@ -52,6 +54,7 @@ impl World {
         let hosts = 0..self.stores.len();
         self.now = self.now + ROUND;
         self.set_clocks();
+        self.network.compare_all_clocks();
         let mut done = self.proposals.is_empty();
         while !self.proposals.is_empty() {
             self.commit_next(0);

@@ -62,7 +62,8 @@ impl World {
         local_timestamp: Timestamp,
     ) -> &mut Entry {
         let command = Command::decode(&command.encode()).unwrap();
-        let entry = Entry { id: self.new_id(), command, key, local_timestamp, event: None };
+        let entry =
+            Entry { id: self.new_id(), command, key, local_timestamp, moved: false, event: None };
         self.stores[host].proposed.push(entry.clone());
         self.proposals.push_mut(entry)
     }
@@ -120,7 +121,11 @@ impl World {
             Effect::Wrote(timestamp) => {
                 self.oracle.committed(
                     entry.key,
-                    Version { timestamp, local_timestamp: entry.local_timestamp },
+                    Version {
+                        timestamp,
+                        local_timestamp: entry.local_timestamp,
+                        moved: entry.moved,
+                    },
                 );
             }
             Effect::Split(_, right) => {

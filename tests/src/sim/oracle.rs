@@ -8,6 +8,7 @@ use super::KEYS;
 pub struct Version {
     pub timestamp: Timestamp,
     pub local_timestamp: Timestamp,
+    pub moved: bool,
 }
 
 #[derive(Default)]
@@ -30,6 +31,11 @@ impl Oracle {
         assert!(
             write > read,
             "key {key}: a write at {write} landed under a read that was served at {read}"
+        );
+        let shares = |other: &Version| other.moved && version.moved && other.timestamp == write;
+        assert!(
+            !self.keys[key].writes.iter().any(shares),
+            "key {key}: two writes were moved to {write}"
         );
         self.keys[key].writes.push(version);
     }

@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::Result;
 use closedts_node::{
-    Command, LeaseRecord, LeaseRequest, Node, NodeId, RangeId, RangeState, Timestamp,
+    ClockStatus, Command, LeaseRecord, LeaseRequest, Node, NodeId, RangeId, RangeState, Timestamp,
 };
 use protobuf::Message as _;
 use raft::eraftpb::{Message, MessageType};
@@ -260,7 +260,8 @@ impl Engine {
         };
         let mut ranges: Vec<_> = self.ranges().map(describe).collect();
         ranges.sort_by(|a, b| a.start.cmp(&b.start));
-        Status { ranges, range_messages: self.range_messages }
+        let clock_is_sound = self.node.status().clock == ClockStatus::default();
+        Status { ranges, range_messages: self.range_messages, clock_is_sound }
     }
 }
 

@@ -8,6 +8,7 @@
 #![allow(missing_docs)]
 
 pub mod client;
+mod clock;
 mod disk;
 mod engine;
 pub mod protocol;

@@ -100,6 +100,8 @@ pub struct Status {
     pub ranges: Vec<RangeStatus>,
     /// Raft messages sent for ranges, which leaves out the lease records' group.
     pub range_messages: u64,
+    /// Neither in holdover nor fenced, and confirmed.
+    pub clock_is_sound: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -43,7 +43,9 @@ impl Store {
                 Ok(Response::Rows { at: Timestamp::MAX, rows, served_as: Role::Follower })
             }
             Request::Raft { range, clock, message } => {
-                self.node.clock().observe(clock)?;
+                // A reading from too far ahead is left out, but its message is not: a node with a
+                // wrong clock still replicates, and so is current when the clock is put right.
+                _ = self.node.clock().observe(clock);
                 self.events
                     .send(Event::Raft(range, protobuf::Message::parse_from_bytes(&message)?))?;
                 return Ok(None);
@@ -54,18 +56,14 @@ impl Store {
 
     fn put(&self, key: String, value: String) -> Result<Response> {
         let range = self.range_of(&key)?;
-        let mut at = self.node.clock().now();
-        let write = loop {
-            let write = range.write(at)?;
-            // After the write has started, so that a split from here on gets it refused.
-            let view = self.view()?;
-            holding(&view, &range, &key)?;
-            // A value from a leaseholder with a faster clock must not hide this one.
-            match view.history(&key, write.timestamp().previous(), Timestamp::MAX)?.next_back() {
-                Some(newest) => at = newest?.timestamp.next(),
-                None => break write,
-            }
-        };
+        let mut write = range.write(self.node.clock().now())?;
+        // After the write has started, so that a split from here on gets it refused.
+        let view = self.view()?;
+        holding(&view, &range, &key)?;
+        // A value from a leaseholder with a faster clock must not hide this one.
+        if let Some(newest) = view.history(&key, Timestamp::NONE, Timestamp::MAX)?.next_back() {
+            write.move_above(newest?.timestamp)?;
+        }
         let data = Data::Put { key, value, local_timestamp: write.local_timestamp() };
         let command = match self.options.side_transport_only {
             true => write.propose_without_closing()?,

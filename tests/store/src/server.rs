@@ -10,10 +10,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use closedts_node::{Clock, Node, NodeId, Timestamp};
+use closedts_node::{Node, NodeId};
 use redb::Database;
 
 use crate::{
+    clock::clock,
     engine::Engine,
     protocol::{receive, send},
     requests::Store,
@@ -44,6 +45,9 @@ pub struct Options {
     /// Set this node's clock off by this many milliseconds
     #[arg(long, default_value = "0", allow_hyphen_values = true)]
     pub clock_offset_ms: i64,
+    /// Step the wall clock by the seconds in this file, whenever that changes
+    #[arg(long, value_name = "FILE")]
+    pub clock_faults: Option<PathBuf>,
     /// Leave out a step, to show that the fault run's checker notices
     #[arg(long)]
     pub skip: Option<Step>,
@@ -57,9 +61,7 @@ pub enum Step {
 
 /// Runs until the disk fails.
 pub fn serve(nodes: &[SocketAddr], options: Options) -> Result<()> {
-    let offset = options.clock_offset_ms * 1_000_000;
-    let clock = Clock::new(move || Timestamp::wall().offset(offset), options.max_clock_offset);
-    let (node, driver) = Node::new(NodeId(options.id), clock);
+    let (node, driver) = Node::new(NodeId(options.id), clock(&options));
     let _link = driver.with_audit().connect(&options.sidecar)?;
 
     let own =

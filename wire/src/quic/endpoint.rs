@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::{sync::watch, time::timeout};
 
 use super::{Credentials, Link, LinkError};
-use crate::{NodeId, codec::Message, limits};
+use crate::{NodeId, Timestamp, clock::SidecarClock, codec::Message, limits};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 /// One socket serves every peer. The kernel grants no more than its own maximum.
@@ -43,18 +43,23 @@ pub struct Membership {
 pub struct Endpoint {
     quic: quinn::Endpoint,
     membership: watch::Sender<Membership>,
+    clock: SidecarClock,
 }
 
 impl Endpoint {
     /// Binds the socket. It must be called within a tokio runtime.
-    pub fn bind(address: SocketAddr, membership: Membership) -> io::Result<Self> {
+    pub fn bind(
+        address: SocketAddr,
+        membership: Membership,
+        clock: SidecarClock,
+    ) -> io::Result<Self> {
         let quic = quinn::Endpoint::new(
             membership.credentials.endpoint.clone(),
             Some(membership.credentials.server.clone()),
             udp_socket(address)?,
             Arc::new(quinn::TokioRuntime),
         )?;
-        Ok(Self { quic, membership: watch::Sender::new(membership) })
+        Ok(Self { quic, membership: watch::Sender::new(membership), clock })
     }
 
     /// The bound address.
@@ -96,7 +101,10 @@ impl Endpoint {
         peer: &Peer,
         address: SocketAddr,
     ) -> Result<quinn::Connection, LinkError> {
-        let config = self.membership.borrow().credentials.client.clone();
+        // A clock that is wrong by years finds every certificate out of date, and would never hear
+        // that it is wrong. `greet` still holds the certificate to its dates.
+        let ignore_dates = self.clock.now().is_unchecked();
+        let config = self.membership.borrow().credentials.client(ignore_dates);
         in_time(async { Ok(self.quic.connect_with(config, address, &peer.name)?.await?) }).await
     }
 
@@ -107,12 +115,20 @@ impl Endpoint {
         connection: quinn::Connection,
     ) -> Result<Link, LinkError> {
         in_time(async {
-            let mut link = Link::new(connection.open_bi().await?, connection);
+            let mut link = Link::new(connection.open_bi().await?, connection, self.clock.clone());
             link.send(self.hello()).await.map_err(|error| link.close(error))?;
-            match self.identify(&mut link).await? {
-                answered if answered == node => Ok(link),
-                other => Err(link.close(LinkError::OtherNode(other))),
+            let refusal = match self.identify(&mut link).await {
+                Ok(answered) if answered == node => return Ok(link),
+                Ok(other) => LinkError::OtherNode(other),
+                Err(refusal) => refusal,
+            };
+            if refusal.is_about_dates() {
+                let connection = link.connection.clone();
+                let is_in_date =
+                    |time| self.membership.borrow().admit(node, &connection, time).is_ok();
+                _ = link.ask_the_time(node, is_in_date).await;
             }
+            Err(link.close(refusal))
         })
         .await
     }
@@ -122,7 +138,8 @@ impl Endpoint {
         let (mut membership, connection) = (self.membership(), link.connection.clone());
         async move {
             loop {
-                let admitted = membership.borrow_and_update().admit(node, &connection);
+                let admitted =
+                    membership.borrow_and_update().admit(node, &connection, Timestamp::wall());
                 match admitted {
                     Err(error) => return error,
                     Ok(()) if membership.changed().await.is_err() => return LinkError::Ended,
@@ -150,26 +167,28 @@ impl Endpoint {
 
     /// Reads the other end's hello, and holds it against its certificate and the peer list.
     async fn identify(&self, link: &mut Link) -> Result<NodeId, LinkError> {
-        let hello = link.receive().await;
-        hello.and_then(|hello| self.admit(hello, link)).map_err(|error| link.close(error))
-    }
-
-    fn admit(&self, hello: Message, link: &Link) -> Result<NodeId, LinkError> {
-        let Message::Hello { cluster, node } = hello else { return Err(LinkError::OutOfPlace) };
+        let Message::Hello { cluster, node } = link.receive().await? else {
+            return Err(LinkError::OutOfPlace);
+        };
         let membership = self.membership.borrow();
         if cluster != membership.cluster {
             let theirs = cluster.chars().take(limits::NAME_BYTES).collect();
             return Err(LinkError::OtherCluster { ours: membership.cluster.clone(), theirs });
         }
-        membership.admit(node, &link.connection).map(|()| node)
+        membership.admit(node, &link.connection, Timestamp::wall()).map(|()| node)
     }
 }
 
 impl Membership {
-    fn admit(&self, node: NodeId, connection: &quinn::Connection) -> Result<(), LinkError> {
+    fn admit(
+        &self,
+        node: NodeId,
+        connection: &quinn::Connection,
+        time: Timestamp,
+    ) -> Result<(), LinkError> {
         let peer = self.peers.get(&node).ok_or(LinkError::UnknownPeer(node))?;
         self.credentials
-            .admit(connection, &peer.name)
+            .admit(connection, &peer.name, time)
             .map_err(|error| LinkError::Certificate(node, error))
     }
 }
@@ -190,8 +209,10 @@ impl Incoming {
     pub async fn handshake(self) -> Result<(NodeId, Link), LinkError> {
         in_time(async {
             let connection = self.incoming.await?;
-            let mut link = Link::new(connection.accept_bi().await?, connection);
-            let node = self.endpoint.identify(&mut link).await?;
+            let mut link =
+                Link::new(connection.accept_bi().await?, connection, self.endpoint.clock.clone());
+            let node =
+                self.endpoint.identify(&mut link).await.map_err(|error| link.close(error))?;
             link.send(self.endpoint.hello()).await?;
             Ok((node, link))
         })

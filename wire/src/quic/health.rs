@@ -1,7 +1,6 @@
 use std::time::{Duration, Instant};
 
 use super::LinkError;
-use crate::Timestamp;
 
 /// How often an unchanged complaint about one link is worth a line in the log.
 const REPEAT_COMPLAINT: Duration = Duration::from_secs(300);
@@ -27,19 +26,11 @@ pub struct LinkHealth {
     pub bytes_received: u64,
     /// Range entries sent.
     pub entries_sent: u64,
-    /// The latest estimates of the peer's clock minus this one's, newest first.
-    offsets: [Option<i64>; 8],
     complained: Option<Instant>,
     announced_up: bool,
 }
 
 impl LinkHealth {
-    /// The peer's clock minus this one's, in nanoseconds. Delay only ever lowers an estimate, so
-    /// the greatest recent one is the best.
-    pub fn clock_offset(&self) -> Option<i64> {
-        self.offsets.into_iter().max().flatten()
-    }
-
     /// Records that the link is down. Returns whether that is worth a line in the log.
     pub fn fail(&mut self, error: &LinkError, now: Instant) -> bool {
         let error = Some(error.to_string());
@@ -49,7 +40,6 @@ impl LinkHealth {
             (self.complained, self.announced_up) = (Some(now), false);
         }
         (self.connected, self.round_trip, self.last_error) = (false, None, error);
-        self.offsets = Default::default();
         worth_logging
     }
 
@@ -61,11 +51,5 @@ impl LinkHealth {
     pub(super) fn connect(&mut self, round_trip: Duration) {
         (self.connected, self.round_trip) = (true, Some(round_trip));
         self.connects += 1;
-    }
-
-    pub(super) fn heartbeat(&mut self, theirs: Timestamp, ours: Timestamp) {
-        let in_flight = self.round_trip.unwrap_or_default() / 2;
-        self.offsets.rotate_right(1);
-        self.offsets[0] = Some((theirs + in_flight).nanos_after(ours));
     }
 }

@@ -10,12 +10,16 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, RecvStream, SendStream};
-use tokio::time::{Interval, MissedTickBehavior};
+use tokio::{
+    sync::Notify,
+    time::{Interval, MissedTickBehavior},
+};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use super::{LinkError, LinkHealth};
 use crate::{
-    Change, Delta, Timestamp,
+    Change, Delta, NodeId, Timestamp,
+    clock::{Heartbeat, RoundTrip, SidecarClock},
     codec::{Decoder, Encoder, Message, SharedDelta},
     limits, runtime,
 };
@@ -30,25 +34,44 @@ pub struct Link {
     pub(super) connection: Connection,
     reader: Reader,
     writer: Writer,
+    clocks: Clocks,
+}
+
+/// One link's heartbeats, which its reader and its writer share.
+struct Clocks {
+    sidecar: SidecarClock,
+    round_trip: Mutex<RoundTrip>,
+    /// The peer has no reading until one of its probes is answered.
+    first_probe: Notify,
 }
 
 impl Link {
-    pub(super) fn new((send, receive): (SendStream, RecvStream), connection: Connection) -> Self {
+    pub(super) fn new(
+        (send, receive): (SendStream, RecvStream),
+        connection: Connection,
+        clock: SidecarClock,
+    ) -> Self {
         let frames =
             LengthDelimitedCodec::builder().max_frame_length(limits::FRAME_BYTES).new_read(receive);
         Self {
             connection,
             reader: Reader { frames, decoder: Decoder::default() },
             writer: Writer { stream: send, encoder: Encoder::default() },
+            clocks: Clocks {
+                sidecar: clock,
+                round_trip: Mutex::default(),
+                first_probe: Notify::new(),
+            },
         }
     }
 
-    /// Sends `outgoing`, hands each delta that arrives to `incoming`, and exchanges heartbeats,
+    /// Sends `outgoing`, hands each delta that arrives to `incoming`, and exchanges heartbeats with `peer`,
     /// until the link fails or `stop` gives a reason to end it. Returns why it ended.
     ///
     /// `outgoing` is polled only when the link can take more.
     pub async fn run(
         mut self,
+        peer: NodeId,
         outgoing: impl Stream<Item = Arc<SharedDelta>>,
         incoming: impl FnMut(Delta) -> Result<(), LinkError>,
         stop: impl Future<Output = LinkError>,
@@ -59,10 +82,31 @@ impl Link {
             biased;
             reason = stop => reason,
             silent = watch(&self.connection, health) => silent,
-            Err(error) = self.writer.run(outgoing, health) => error,
-            Err(error) = self.reader.run(incoming, health) => error,
+            Err(error) = self.writer.run(outgoing, &self.clocks, health) => error,
+            Err(error) = self.reader.run(incoming, |beat| self.clocks.hear(peer, beat), health) => error,
         };
         self.close(error)
+    }
+
+    /// Takes one reading of the peer's clock, and nothing else from it. `is_credible` is asked about
+    /// the time that the peer gives.
+    pub(super) async fn ask_the_time(
+        &mut self,
+        peer: NodeId,
+        is_credible: impl FnOnce(Timestamp) -> bool,
+    ) -> Result<(), LinkError> {
+        self.send(self.clocks.heartbeat()).await?;
+        loop {
+            let Message::Heartbeat(beat) = self.receive().await? else {
+                return Err(LinkError::OutOfPlace);
+            };
+            if beat.probe.echo != Timestamp::NONE {
+                if is_credible(beat.clock.earliest) {
+                    self.clocks.hear(peer, beat);
+                }
+                return Ok(());
+            }
+        }
     }
 
     pub(super) async fn send(&mut self, message: Message) -> Result<usize, LinkError> {
@@ -85,6 +129,19 @@ impl Link {
     }
 }
 
+impl Clocks {
+    fn heartbeat(&self) -> Message {
+        Message::Heartbeat(self.sidecar.now().heartbeat(&self.round_trip.lock()))
+    }
+
+    fn hear(&self, peer: NodeId, beat: Heartbeat) {
+        self.sidecar.now().handle_heartbeat(peer, &mut self.round_trip.lock(), beat);
+        if beat.probe.echo == Timestamp::NONE && beat.probe.sent != Timestamp::NONE {
+            self.first_probe.notify_one();
+        }
+    }
+}
+
 struct Writer {
     stream: SendStream,
     encoder: Encoder,
@@ -94,6 +151,7 @@ impl Writer {
     async fn run(
         &mut self,
         deltas: impl Stream<Item = Arc<SharedDelta>>,
+        clocks: &Clocks,
         health: &Mutex<LinkHealth>,
     ) -> Result<Infallible, LinkError> {
         let mut deltas = pin!(deltas);
@@ -101,8 +159,9 @@ impl Writer {
         loop {
             let (bytes, entries) = tokio::select! {
                 biased;
-                _ = heartbeats.tick() => {
-                    (self.write(&Message::Heartbeat(Timestamp::wall()).encode()).await?, 0)
+                _ = heartbeats.tick() => (self.write(&clocks.heartbeat().encode()).await?, 0),
+                () = clocks.first_probe.notified() => {
+                    (self.write(&clocks.heartbeat().encode()).await?, 0)
                 }
                 Some(shared) = deltas.next() => {
                     let entries = shared.delta().entries();
@@ -136,6 +195,7 @@ impl Reader {
     async fn run(
         &mut self,
         mut incoming: impl FnMut(Delta) -> Result<(), LinkError>,
+        hear: impl Fn(Heartbeat),
         health: &Mutex<LinkHealth>,
     ) -> Result<Infallible, LinkError> {
         loop {
@@ -146,9 +206,7 @@ impl Reader {
                 health.last_heard = Some(Instant::now());
             }
             match message {
-                Some(Message::Heartbeat(clock)) => {
-                    health.lock().heartbeat(clock, Timestamp::wall())
-                }
+                Some(Message::Heartbeat(beat)) => hear(beat),
                 Some(Message::Delta(delta)) => {
                     let large = delta.entries() > limits::FRAME_ENTRIES / 16;
                     incoming(delta)?;

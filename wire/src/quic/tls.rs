@@ -12,7 +12,7 @@ use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use rustls::{
     RootCertStore,
-    client::{Resumption, verify_server_name},
+    client::{Resumption, WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
     crypto::CryptoProvider,
     pki_types::{
         CertificateDer, PrivateKeyDer, ServerName, UnixTime,
@@ -22,7 +22,7 @@ use rustls::{
     version::TLS13,
 };
 
-use super::PROTOCOL;
+use super::{PROTOCOL, any_date::AnyDate, own_certificate::OwnCertificate};
 use crate::{NodeId, Timestamp, limits};
 
 /// What may be unacknowledged or unread on a link. A completed write means only "buffered", so this
@@ -42,12 +42,13 @@ pub fn is_certificate_name(name: &str) -> bool {
 /// A node's certificate and key, and the authorities that it trusts.
 #[derive(Clone)]
 pub struct Credentials {
-    pub(super) client: ClientConfig,
+    client: ClientConfig,
+    client_for_any_date: ClientConfig,
     pub(super) server: ServerConfig,
     pub(super) endpoint: EndpointConfig,
     authorities: Arc<dyn ClientCertVerifier>,
     chain: Vec<CertificateDer<'static>>,
-    expires: Timestamp,
+    own: OwnCertificate,
 }
 
 /// Why certificates or a key cannot be used. It never holds key material.
@@ -65,35 +66,40 @@ impl Credentials {
     /// and its key as PKCS#8, SEC1 or PKCS#1.
     pub fn load(ca: &Path, cert: &Path, key: &Path) -> Result<Self, CredentialsError> {
         let (ca, cert, key) = (PemFile("ca", ca), PemFile("cert", cert), PemFile("key", key));
-        let mut roots = RootCertStore::empty();
-        for authority in ca.read::<CertificateDer>("a certificate")? {
-            roots.add(authority).map_err(|error| ca.fault(error))?;
+        let (mut roots, trusted) =
+            (RootCertStore::empty(), ca.read::<CertificateDer>("a certificate")?);
+        for authority in &trusted {
+            roots.add(authority.clone()).map_err(|error| ca.fault(error))?;
         }
         let chain = cert.read::<CertificateDer>("a certificate")?;
-        let mut expires = Timestamp::MAX;
-        for link in &chain {
-            let (_, parsed) =
-                x509_parser::parse_x509_certificate(link).map_err(|error| cert.fault(error))?;
-            let seconds = parsed.validity().not_after.timestamp().try_into().unwrap_or(0);
-            expires = expires.min(Timestamp::NONE + Duration::from_secs(seconds));
-        }
+        let own = OwnCertificate::new(&chain, &trusted).map_err(|error| cert.fault(error))?;
         let secret = key.read::<PrivateKeyDer>("an unencrypted private key")?.swap_remove(0);
         let endpoint = endpoint_config(&secret);
-        let authorities =
-            WebPkiClientVerifier::builder_with_provider(Arc::new(roots.clone()), provider())
-                .build()
-                .map_err(|error| ca.fault(error))?;
-        let (client, server) = tls_configs(roots, authorities.clone(), chain.clone(), secret)
-            .map_err(|error| {
-                key.fault(format!("is not a usable key for {}: {error}", cert.1.display()))
-            })?;
-        Ok(Self { client, server, endpoint, authorities, chain, expires })
+        let roots = Arc::new(roots);
+        let authorities = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
+            .build()
+            .map_err(|error| ca.fault(error))?;
+        let servers = WebPkiServerVerifier::builder_with_provider(roots, provider())
+            .build()
+            .map_err(|error| ca.fault(error))?;
+        let unusable =
+            |error| key.fault(format!("is not a usable key for {}: {error}", cert.1.display()));
+        let client = |verifier| client_config(verifier, &chain, &secret).map_err(unusable);
+        Ok(Self {
+            client: client(servers.clone())?,
+            client_for_any_date: client(Arc::new(AnyDate(servers)))?,
+            server: server_config(authorities.clone(), &chain, &secret).map_err(unusable)?,
+            endpoint,
+            authorities,
+            chain,
+            own,
+        })
     }
 
     /// Checks the node's own certificate as a peer would that has the same authorities, and knows
     /// the node by `name`.
     pub fn check_own(&self, name: &str) -> Result<(), rustls::Error> {
-        self.check(&self.chain, name)
+        self.check(&self.chain, name, Timestamp::wall())
     }
 
     /// Checks the certificate that the other end presented. The TLS handshake did not hold a
@@ -102,24 +108,40 @@ impl Credentials {
         &self,
         connection: &quinn::Connection,
         name: &str,
+        time: Timestamp,
     ) -> Result<(), rustls::Error> {
         let chain = connection
             .peer_identity()
             .and_then(|chain| chain.downcast::<Vec<CertificateDer>>().ok());
-        self.check(&chain.unwrap_or_default(), name)
+        self.check(&chain.unwrap_or_default(), name, time)
     }
 
-    fn check(&self, chain: &[CertificateDer], name: &str) -> Result<(), rustls::Error> {
+    fn check(
+        &self,
+        chain: &[CertificateDer],
+        name: &str,
+        time: Timestamp,
+    ) -> Result<(), rustls::Error> {
         let (leaf, intermediates) =
             chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
-        self.authorities.verify_client_cert(leaf, intermediates, UnixTime::now())?;
+        let time = UnixTime::since_unix_epoch(time.since(Timestamp::NONE));
+        self.authorities.verify_client_cert(leaf, intermediates, time)?;
         let name = ServerName::try_from(name).map_err(|_| rustls::Error::UnsupportedNameType)?;
         verify_server_name(&ParsedCertificate::try_from(leaf)?, &name)
     }
 
-    /// When the node's certificate, or an intermediate in its chain, stops being valid.
+    /// What is wrong with the node's certificate or its authority, whoever the peers are.
+    pub fn flaw(&self) -> Option<(&'static str, String)> {
+        self.own.flaw(Timestamp::wall())
+    }
+
+    /// When the node's certificate, an intermediate in its chain or its authority stops being valid.
     pub fn expires(&self) -> Timestamp {
-        self.expires
+        self.own.expires()
+    }
+
+    pub(super) fn client(&self, ignore_dates: bool) -> ClientConfig {
+        if ignore_dates { &self.client_for_any_date } else { &self.client }.clone()
     }
 }
 
@@ -146,35 +168,41 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn tls_configs(
-    roots: RootCertStore,
-    verifier: Arc<dyn ClientCertVerifier>,
-    chain: Vec<CertificateDer<'static>>,
-    key: PrivateKeyDer<'static>,
-) -> Result<(ClientConfig, ServerConfig), Box<dyn std::error::Error>> {
+fn client_config(
+    verifier: Arc<dyn ServerCertVerifier>,
+    chain: &[CertificateDer<'static>],
+    key: &PrivateKeyDer<'static>,
+) -> Result<ClientConfig, Box<dyn std::error::Error>> {
     let mut client = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
-        .with_root_certificates(roots)
-        .with_client_auth_cert(chain.clone(), key.clone_key())?;
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_client_auth_cert(chain.to_vec(), key.clone_key())?;
     client.alpn_protocols = vec![PROTOCOL.to_vec()];
     // A resumed session would skip the check of a certificate that has since expired.
     client.resumption = Resumption::disabled();
+    let mut client = ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?));
+    client.transport_config(transport(0));
+    Ok(client)
+}
 
+fn server_config(
+    verifier: Arc<dyn ClientCertVerifier>,
+    chain: &[CertificateDer<'static>],
+    key: &PrivateKeyDer<'static>,
+) -> Result<ServerConfig, Box<dyn std::error::Error>> {
     let mut server = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(chain, key)?;
+        .with_single_cert(chain.to_vec(), key.clone_key())?;
     server.alpn_protocols = vec![PROTOCOL.to_vec()];
     server.send_tls13_tickets = 0;
-
-    let mut client = ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?));
-    client.transport_config(transport(0));
     let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?));
     server
         .transport_config(transport(1))
         .max_incoming(limits::HANDSHAKES)
         .incoming_buffer_size(16 << 10);
-    Ok((client, server))
+    Ok(server)
 }
 
 fn transport(incoming_streams: u32) -> Arc<TransportConfig> {
