@@ -92,6 +92,7 @@ impl Clock {
         match self.guard.sound_time() {
             Some(time) => check(time).map(|()| bind()),
             None => self.guard.decide(&self.last, |state| {
+                state.timekeeper.hear_of_clock(remote);
                 check(state.time).map(|()| match state.timekeeper.binds() {
                     true => bind(),
                     false => state.unbound = state.unbound.max(remote),

@@ -57,7 +57,7 @@ pub enum AcquireError {
     /// The replica was removed, or its snapshot is half installed.
     #[error("this node has no replica that can serve")]
     NoReplica,
-    /// The node is [fenced](crate::ClockStatus::fenced).
+    /// The node is [fenced](crate::ClockStatus::fenced), or its clock has yet to be checked.
     #[error("this node's clock cannot be trusted now")]
     ClockNotTrusted,
 }

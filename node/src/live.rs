@@ -104,10 +104,19 @@ pub(crate) struct Busy {
     pub(crate) newest_proposed: Timestamp,
     /// `due` has fallen below the reminder that the driver holds.
     pub(crate) due_fell: bool,
-    /// Snapshots that have begun, and are neither finished nor dropped.
-    pub(crate) snapshots: u32,
+    pub(crate) snapshots: Option<Box<Snapshots>>,
     /// Leaseholder reads that wait for a write to leave, by ticket.
     pub(crate) readers: BTreeMap<u64, Waker>,
+}
+
+/// Snapshots that overlap in time.
+#[derive(Default)]
+pub(crate) struct Snapshots {
+    pub(crate) begun: u32,
+    /// Those that are neither finished nor dropped.
+    pub(crate) open: u32,
+    /// The state of the one that began last, once that is finished.
+    pub(crate) newest: Option<RangeState>,
 }
 
 #[derive(Clone, Copy)]

@@ -168,6 +168,9 @@ impl Node {
     /// At each start, observe every record on disk.
     pub fn observe(&self, record: &LeaseRecord) {
         let is_own = (record.holder, record.incarnation) == self.0.identity();
+        if record.holder != self.0.id {
+            self.0.clock.with_timekeeper(|timekeeper| timekeeper.hear_of_lease(record.expiration));
+        }
         self.0.leases.observe(record, is_own);
         if is_own {
             self.0.note_expiration(record.expiration);

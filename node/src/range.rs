@@ -30,10 +30,14 @@ pub struct Range {
     replica: Replica,
 }
 
-/// A snapshot that is being installed. The replica serves nothing until one is finished while no
-/// other is open. Dropping one gives it up.
+/// A snapshot that is being installed. The replica serves nothing until the newest one is finished,
+/// and each earlier one is finished or dropped.
 #[must_use = "the replica serves nothing until the snapshot is finished"]
-pub struct Snapshot(Range);
+pub struct Snapshot {
+    range: Range,
+    /// Its place among the snapshots that overlap. Taken when it ends.
+    number: Option<u32>,
+}
 
 impl Range {
     pub(crate) fn new(node: Arc<Shared>, id: RangeId, replica: Replica) -> Self {
@@ -83,15 +87,18 @@ impl Range {
 
     /// Call this before a snapshot starts to replace the replica's data.
     pub fn begin_snapshot(&self) -> Snapshot {
-        self.with_any(|live| {
+        let begun = self.with_any(|live| {
             live.installing = true;
-            live.busy().snapshots += 1;
+            let snapshots = live.busy().snapshots.get_or_insert_default();
+            (snapshots.begun, snapshots.open, snapshots.newest) =
+                (snapshots.begun + 1, snapshots.open + 1, None);
+            let number = snapshots.begun;
             let mut woken = self.node.table.suspend(self.replica);
             live.wake_readers(&mut woken);
             self.node.agenda.lock().add(|agenda| &mut agenda.removed, self.id);
-            woken
+            (number, woken)
         });
-        Snapshot(self.clone())
+        Snapshot { range: self.clone(), number: begun.map(|(number, _woken)| number) }
     }
 
     /// Changes the range's policy or followers. Its floor stays where the old policy left it.
@@ -193,26 +200,35 @@ impl Range {
 impl Snapshot {
     /// Call this once the snapshot's data and state are visible.
     /// If it skips a merge, first remove each replica whose keys it covers.
-    pub fn finish(self, state: &RangeState) {
-        self.0.with_any(|live| {
-            // Another snapshot is replacing the data, and its state is the one that will count.
-            if live.busy().snapshots > 1 {
-                return Woken::default();
+    pub fn finish(mut self, state: &RangeState) {
+        self.end(Some(state));
+    }
+
+    fn end(&mut self, state: Option<&RangeState>) {
+        let (range, Some(number)) = (&self.range, self.number.take()) else { return };
+        range.with_any(|live| {
+            let snapshots = live.busy().snapshots.as_mut()?;
+            snapshots.open -= 1;
+            if number == snapshots.begun {
+                snapshots.newest = state.cloned();
             }
+            // While another is open, it may be replacing the data.
+            let newest = live.busy().snapshots.take_if(|snapshots| snapshots.open == 0)?.newest?;
             (live.installing, live.unreported) = (false, false);
             let was_blank = live.tenure == Tenure::Vacant;
-            let woken = self.0.adopt(live, state);
+            // The one that was finished last wrote the data last.
+            let woken = range.adopt(live, state.unwrap_or(&newest));
             if was_blank {
                 live.disown();
             }
-            woken
+            Some(woken)
         });
     }
 }
 
 impl Drop for Snapshot {
     fn drop(&mut self) {
-        self.0.with_any(|live| live.busy().snapshots -= 1);
+        self.end(None);
     }
 }
 

@@ -304,6 +304,7 @@ fn a_node_that_starts_on_a_wrong_clock_is_bound_to_none_of_it() {
         let mut story = Story::new();
         story.restart(B, error);
         assert!(story.error(B) == error && !story.heartbeat(B), "it has yet to be checked");
+        assert_eq!(story.acquire(B), Err(AcquireError::ClockNotTrusted));
         assert_eq!(story.scene.range(B, 1).check(&story.present(B)), Err(Refusal::ClockNotTrusted));
         story.run(100);
         assert_eq!([A, B, C].map(|host| story.status(host).fenced), [false, true, false]);
@@ -321,7 +322,7 @@ fn a_node_that_failed_its_first_check_stays_fenced_until_its_clock_is_put_right(
     story.restart(B, HOUR);
     story.run(100);
     story.scene.network.detach(B);
-    story.run(60_000);
+    story.run(100 * HOUR as u64);
     assert!(story.status(B).fenced && !story.heartbeat(B));
     story.step(B, -HOUR);
     story.status(B);
@@ -358,4 +359,67 @@ fn when_all_start_at_once_the_odd_one_out_is_fenced() {
     story.restart(C, HOUR);
     story.run(100);
     assert_eq!([A, B, C].map(|host| story.heartbeat(host)), [true, true, false]);
+}
+
+#[test]
+fn so_does_one_whose_check_came_late_but_before_any_lease_request() {
+    let mut story = Story::new();
+    story.restart(B, 2000);
+    story.scene.network.detach(B);
+    story.run(1600);
+    assert_eq!(story.status(B), SOUND);
+    story.scene.network.attach(B);
+    story.run(100);
+    story.scene.network.detach(B);
+    story.run(HOUR as u64);
+    assert!(story.status(B).fenced && !story.heartbeat(B));
+}
+
+#[test]
+fn machines_that_were_paused_together_yield_to_one_that_was_not() {
+    let mut story = Story::new();
+    story.scene.network.detach(C);
+    story.pause(A, 20_000);
+    story.scene.network.hosts[B].machine.set_steady(at(story.now - 20_000));
+    story.run(100);
+    story.run(2000);
+    assert_eq!([A, B].map(|host| story.error(host)), [-20_000; 2]);
+    story.scene.network.attach(C);
+    story.run(100);
+    assert_eq!([A, B, C].map(|host| (story.error(host), story.status(host))), [(0, SOUND); 3]);
+}
+
+#[test]
+fn a_node_that_restarts_during_a_step_on_every_node_does_not_bring_the_new_time_in() {
+    let mut story = Story::new();
+    [A, B, C].into_iter().for_each(|host| story.step(host, HOUR));
+    story.run(100);
+    story.restart(B, HOUR);
+    story.run(100);
+    story.scene.network.detach(B);
+    story.run(60_000);
+    assert_eq!([A, B, C].map(|host| story.status(host).fenced), [false, true, false]);
+}
+
+#[test]
+fn a_paused_machine_does_not_fence_a_majority_that_has_restarted_meanwhile() {
+    let mut story = Story::new();
+    story.pause(A, 20_000);
+    story.restart(B, 0);
+    story.restart(C, 0);
+    story.run(100);
+    story.run(100);
+    assert_eq!([A, B, C].map(|host| (story.error(host), story.status(host))), [(0, SOUND); 3]);
+}
+
+/// A renewal from after the step is not enough by itself: the others can revoke it at once.
+#[test]
+fn a_paused_machine_with_no_sidecar_learns_of_its_pause_from_the_others_leases() {
+    let mut story = Story::new();
+    story.scene.network.detach(A);
+    story.pause(A, 20_000);
+    assert!(story.heartbeat(B) && story.heartbeat(A));
+    story.run(2000);
+    assert_eq!(story.read_as_leaseholder(A), Err(Unavailable::ClockNotTrusted));
+    assert!(story.acquire(B).is_ok());
 }

@@ -388,6 +388,11 @@ fn a_replica_serves_nothing_until_the_last_of_two_snapshots_is_finished() {
         assert_eq!(range.check(&read), Err(Refusal::NoReplica));
         range.begin_snapshot().finish(&state);
         assert!(range.check(&read).is_ok(), "one that was given up is not waited for");
+
+        let superseded = range.begin_snapshot();
+        range.begin_snapshot().finish(&state);
+        drop(superseded);
+        assert!(range.check(&read).is_ok());
     }
 }
 

@@ -6,7 +6,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Self
 
 import grpc
 
@@ -52,7 +51,7 @@ class Node:
         self._identity = pb.Identity(
             node_id=node_id, cluster=cluster, max_clock_offset_nanos=max_clock_offset
         )
-        self._clock_status = pb.ClockStatus()
+        self.clock_status = pb.ClockStatus()  # As of the last tick.
         self._lock = threading.Lock()
         self._unreported: set[int] = set()
         self._removed: set[int] = set()
@@ -86,9 +85,9 @@ class Node:
 
     def can_serve(self, range_id: int, timestamp: int, uncertainty_limit: int = 0) -> bool:
         """For a plain read. Ask first, then take the storage snapshot and check the keys in it."""
-        # The wall clock may have stamped a read of the present, and is wrong or has fallen behind.
-        status = self._clock_status
-        if uncertainty_limit and (status.fenced or status.holdover_nanos < 0):
+        # The wall clock may have stamped a read of the present, and may be wrong or behind.
+        status = self.clock_status
+        if uncertainty_limit and (status.fenced or status.unconfirmed or status.holdover_nanos < 0):
             return False
         return timestamp > 0 and max(timestamp, uncertainty_limit) <= self.closed(range_id)
 
@@ -96,7 +95,7 @@ class Node:
         self._closing.set()
         self._thread.join()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Node":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -174,7 +173,7 @@ class Node:
             answers.put(None)
 
     def _set_clock_status(self, status: pb.ClockStatus) -> None:
-        self._clock_status, self.closer.fenced = status, status.fenced
+        self.clock_status, self.closer.fenced = status, status.fenced
 
     def _now(self, tick: pb.Tick) -> int:
         if self._clock:

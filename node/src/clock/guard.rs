@@ -88,6 +88,12 @@ impl Guard {
         self.fenced.load(Acquire)
     }
 
+    /// Whether the clock is neither fenced nor awaiting its first check. It reads no clock.
+    pub(crate) fn may_request_lease(&self) -> bool {
+        self.lowest_served_limit() != Timestamp::MAX
+            || self.state.lock().timekeeper.request_lease(Timestamp::NONE)
+    }
+
     /// See [`Timekeeper::lowest_served_limit`].
     #[inline]
     pub(crate) fn lowest_served_limit(&self) -> Timestamp {

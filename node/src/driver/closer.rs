@@ -178,7 +178,7 @@ impl Closer {
         let lane = &mut self.lanes[live.policy().index];
         let reminder = Visit { replica, live, promise }.run(lane.closing);
         if live.unsettled == 0 && live.due == Timestamp::MAX {
-            self.spare.extend(live.busy.take_if(|busy| busy.snapshots == 0));
+            self.spare.extend(live.busy.take_if(|busy| busy.snapshots.is_none()));
         }
         reminder.inspect(|&at| lane.calendar.remind(at, replica));
         if lane.closing.is_none() && live.is_led_here() {

@@ -22,7 +22,7 @@ impl Range {
     pub fn acquire(&self, lease: Lease) -> Result<Command, AcquireError> {
         let now = self.node.clock.now();
         // A wrong clock takes a valid lease for an expired one.
-        if self.node.clock.guard.is_fenced() {
+        if !self.node.clock.guard.may_request_lease() {
             return Err(AcquireError::ClockNotTrusted);
         }
         let acquire = |live: &mut Live| {

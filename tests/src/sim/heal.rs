@@ -26,9 +26,12 @@ impl World {
             self.network.tick_all();
         }
         for host in 0..self.stores.len() {
+            let checks: Vec<_> = (0..self.stores.len())
+                .map(|host| (self.network.clock_check(host), self.node(host).status().clock))
+                .collect();
             assert!(
                 self.node(host).clock().stamp().is_ok(),
-                "the clock of node {host} is still not trusted"
+                "node {host} is still not trusted: {checks:?}"
             );
             self.read_at_the_edge(host);
             self.audit(host);

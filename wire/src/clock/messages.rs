@@ -27,6 +27,7 @@ impl From<Report> for api::ClockReport {
         let check = check.map_or(Api::None, |check| match check {
             Check::Pending => Api::Pending,
             Check::Unconfirmed => Api::Unconfirmed,
+            Check::Stepped => Api::Stepped,
             Check::Passed => Api::Passed,
         });
         Self {
@@ -49,6 +50,7 @@ impl From<api::ClockReport> for Report {
                 Api::None => None,
                 Api::Pending => Some(Check::Pending),
                 Api::Unconfirmed => Some(Check::Unconfirmed),
+                Api::Stepped => Some(Check::Stepped),
                 Api::Passed => Some(Check::Passed),
             },
         }

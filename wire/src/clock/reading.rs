@@ -12,8 +12,10 @@ const DRIFT: u32 = 1000;
 pub enum Check {
     /// Its node is starting, and has yet to act on it.
     Pending,
-    /// Its node acts on it, though no peer has confirmed it since it started or stepped forward.
+    /// Its node acts on it, though no peer has ever confirmed it.
     Unconfirmed,
+    /// It passed, but its wall clock has since stepped forward, so its machine may have been paused.
+    Stepped,
     /// Peers have confirmed it.
     Passed,
 }

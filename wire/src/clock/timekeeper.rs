@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{Check, Reading, Report, Sample};
-use crate::{NodeId, Timestamp, limits};
+use crate::{NodeId, Timestamp, limits, types::nanos};
 
 /// A change of the wall clock up to one part in this many of the maximum offset is a correction,
 /// and a larger one is a step.
@@ -50,16 +50,35 @@ pub struct Timekeeper {
     /// Until then, peers that have not been heard since the start or a step are waited for.
     wait_until: Timestamp,
     fenced: bool,
-    /// The reading of a peer that had passed its own check, and failed this clock's first. That peer's
-    /// going away does not make the clock right, so the reading is kept whatever its age.
-    failed_check: Option<Reading>,
+    failed_check: Option<FailedCheck>,
     /// The latest expiration that the node has asked for.
     latest_request: Timestamp,
-    /// The wall clock stepped forward, which is also how the end of a machine's pause looks. This is
-    /// what `latest_request` was then.
-    maybe_paused: Option<Timestamp>,
+    longest_lease: Duration,
+    forward_step: Option<ForwardStep>,
     /// An uncertainty limit below this may come from a stamp that was taken on a wrong time.
     lowest_sound_limit: Timestamp,
+}
+
+/// A step forward is also how the end of a machine's pause looks. It stands until the wall clock
+/// returns, or peers that have taken no such step show which time is right.
+#[derive(Clone, Copy, Debug)]
+struct ForwardStep {
+    /// How far ahead of this node's time another node's lease has been seen to end since.
+    furthest_lease: Duration,
+    /// The latest expiration that had been asked for until then.
+    latest_request: Timestamp,
+    /// Most of the cluster stepped too, and agrees on the old time. So no quorum went on without it.
+    is_shared: bool,
+}
+
+/// A peer that had passed its own check failed this clock before it was acted on. That peer's going
+/// away does not make the clock right.
+#[derive(Clone, Copy, Debug)]
+struct FailedCheck {
+    /// The peer's clock minus the steady one.
+    offset: i64,
+    /// The peer had taken no step forward, so it cannot be the one that is behind after a pause.
+    is_certain: bool,
 }
 
 impl Timekeeper {
@@ -79,7 +98,8 @@ impl Timekeeper {
             fenced: false,
             failed_check: None,
             latest_request: Timestamp::NONE,
-            maybe_paused: None,
+            longest_lease: Duration::ZERO,
+            forward_step: None,
             lowest_sound_limit: Timestamp::NONE,
         }
     }
@@ -111,7 +131,7 @@ impl Timekeeper {
             self.offset += correction;
             self.allowance -= Duration::from_nanos(correction.unsigned_abs());
             // After a pause the wall clock would not have come back.
-            self.maybe_paused = None;
+            self.forward_step = None;
             return false;
         }
         let stepped = !was_holding || Duration::from_nanos(moved.unsigned_abs()) > largest;
@@ -151,25 +171,32 @@ impl Timekeeper {
             witness.is_nearer(time, other) && !witness.is_beyond(time, max_offset)
         };
 
-        let (held, wall) = (self.time(), self.steady.offset(self.wall_offset));
+        let (held, wall) = (self.time(), self.wall());
         let can_go_there = wall + max_offset >= bound;
         if self.holdover().is_some() && can_go_there && most(&|w| favours(w, wall, held)) {
             self.take_wall_time();
         }
         let time = self.time();
         self.set_fence(most(&|witness| witness.is_beyond(time, max_offset)));
-        let accuser = self.readings.values().copied().find(|reading| {
-            let report = reading.at(self.steady);
-            report.check == Some(Check::Passed) && report.is_beyond(time, max_offset)
+        let accuser = witnesses.iter().find(|witness| {
+            witness.check >= Some(Check::Stepped) && witness.is_beyond(time, max_offset)
         });
-        let has_failed = self.fenced && self.check == Check::Pending;
+        let accuser = accuser.map(|witness| FailedCheck {
+            offset: witness.middle().nanos_after(self.steady),
+            is_certain: witness.check == Some(Check::Passed) || self.has_certainly_failed(),
+        });
+        let has_failed = self.fenced && !self.has_acted();
         self.failed_check = accuser.or(self.failed_check).filter(|_| has_failed);
         if self.fenced {
             return;
         }
         // A wide reading fits a wrong time too, so it takes more to confirm a clock than to spare it.
-        if most(&|w| w.is_within(time, max_offset) || favours(w, time, wall)) {
-            self.maybe_paused = None;
+        let confirming = count(&|w| w.is_within(time, max_offset) || favours(w, time, wall));
+        if 2 * confirming > witnesses.len() {
+            // Peers that stepped too may have been paused with this one, as on one hypervisor.
+            self.forward_step.take_if(|_| witnesses[0].check == Some(Check::Passed));
+            let is_quorum = 2 * (confirming + 1) > self.peers() + 1;
+            self.forward_step.iter_mut().for_each(|step| step.is_shared |= is_quorum);
         }
         if 2 * count(&|witness| witness.is_within(time, max_offset)) >= witnesses.len() {
             self.check = Check::Passed;
@@ -183,8 +210,24 @@ impl Timekeeper {
         let may = !self.fenced && self.check != Check::Pending;
         if may {
             self.latest_request = self.latest_request.max(expiration);
+            self.longest_lease = self.longest_lease.max(expiration.since(self.time()));
         }
         may
+    }
+
+    /// Notes the expiration of another node's lease.
+    pub fn hear_of_lease(&mut self, expiration: Timestamp) {
+        let ahead = expiration.since(self.time());
+        self.forward_step
+            .iter_mut()
+            .for_each(|step| step.furthest_lease = step.furthest_lease.max(ahead));
+    }
+
+    /// Notes a reading of another node's clock that came with the store's own messages.
+    pub fn hear_of_clock(&mut self, reading: Timestamp) {
+        if reading > self.time() + self.max_offset {
+            self.hear_of_lease(Timestamp::MAX);
+        }
     }
 
     /// The time in use, as of the last sample.
@@ -207,7 +250,8 @@ impl Timekeeper {
         ClockStatus {
             holdover_nanos: self.holdover(),
             fenced: self.fenced,
-            unconfirmed: self.is_checking() || self.maybe_paused.is_some(),
+            unconfirmed: self.is_checking()
+                || self.forward_step.is_some_and(|step| !step.is_shared),
         }
     }
 
@@ -219,7 +263,7 @@ impl Timekeeper {
     /// Whether a reading taken now may end up in a lease, a floor or a value. Other readings are
     /// forgotten if the time proves wrong.
     pub fn binds(&self) -> bool {
-        !self.fenced && (self.check == Check::Passed || self.latest_request != Timestamp::NONE)
+        !self.fenced && self.has_acted()
     }
 
     /// The lowest uncertainty limit of a present-time read that the node may serve as a follower.
@@ -231,10 +275,13 @@ impl Timekeeper {
 
     /// The same for a leaseholder, whose lease ends at `expiration`.
     pub fn lowest_served_limit_under(&self, expiration: Timestamp) -> Timestamp {
-        // A renewal from after a pause shows only that no one had taken the lease by then. To the
-        // other nodes it is expired already, so it does only where no peer will tell.
-        let renewed = self.maybe_paused.is_some_and(|before| expiration > before);
-        if renewed && self.has_waited() && !self.fenced {
+        let is_safe = |step: ForwardStep| {
+            // A renewal from after a pause shows only that no one had taken the lease by then. To the
+            // other nodes it may be expired already, so it does only where nothing says that it is.
+            let others_are_ahead = step.furthest_lease > self.longest_lease + self.max_offset;
+            expiration > step.latest_request && self.has_waited() && !others_are_ahead
+        };
+        if self.forward_step.is_some_and(is_safe) && !self.fenced {
             self.lowest_sound_limit
         } else {
             self.lowest_served_limit()
@@ -243,7 +290,7 @@ impl Timekeeper {
 
     /// This clock, for its peers.
     pub fn report(&self) -> Report {
-        let check = self.failed_check.is_none().then(|| self.effective_check());
+        let check = (!self.has_certainly_failed()).then(|| self.effective_check());
         Report { earliest: self.time(), check, ..Report::default() }
     }
 
@@ -270,6 +317,10 @@ impl Timekeeper {
         reading.asked() >= self.stepped_at.max(self.steady - limits::CLOCK_READING_AGE)
     }
 
+    fn wall(&self) -> Timestamp {
+        self.steady.offset(self.wall_offset)
+    }
+
     fn holdover(&self) -> Option<i64> {
         let gap = self.wall_offset.saturating_sub(self.offset);
         (Duration::from_nanos(gap.unsigned_abs()) > self.largest_correction()).then_some(gap)
@@ -291,7 +342,9 @@ impl Timekeeper {
             // Nothing rests on the old time, and the new one is as likely to be right.
             self.take_wall_time();
         } else if forward {
-            self.maybe_paused = Some(self.latest_request);
+            let (furthest_lease, latest_request) = (Duration::ZERO, self.latest_request);
+            self.forward_step =
+                Some(ForwardStep { furthest_lease, latest_request, is_shared: false });
         }
     }
 
@@ -304,11 +357,11 @@ impl Timekeeper {
         } else if !all_heard && !self.has_waited() {
             // One that has passed may yet answer, and would outweigh all of these.
             return Vec::new();
-        } else if self.failed_check.is_some() {
+        } else if self.has_certainly_failed() || self.forward_step.is_some() {
             Check::Unconfirmed
         } else {
             // So a newcomer cannot fence a node that was there first.
-            self.effective_check()
+            self.check
         };
         witnesses.retain(|witness| witness.check >= Some(least));
         witnesses
@@ -317,7 +370,8 @@ impl Timekeeper {
     /// No witnesses, no fence: a store never stops because its sidecar or its peers are down.
     fn judge_alone(&mut self) {
         let (steady, time, max_offset) = (self.steady, self.time(), self.max_offset);
-        self.failed_check.take_if(|reading| !reading.at(steady).is_beyond(time, max_offset));
+        self.failed_check
+            .take_if(|failed| steady.offset(failed.offset).0.abs_diff(time.0) <= nanos(max_offset));
         if self.failed_check.is_none() && (self.has_waited() || self.peers == Some(0)) {
             self.set_fence(false);
             self.check = self.check.max(Check::Unconfirmed);
@@ -326,7 +380,15 @@ impl Timekeeper {
 
     /// A clock that may have been paused must not confirm or fence one that has passed.
     fn effective_check(&self) -> Check {
-        if self.maybe_paused.is_some() { self.check.min(Check::Unconfirmed) } else { self.check }
+        if self.forward_step.is_some() { self.check.min(Check::Stepped) } else { self.check }
+    }
+
+    fn has_certainly_failed(&self) -> bool {
+        self.failed_check.is_some_and(|failed| failed.is_certain)
+    }
+
+    fn has_acted(&self) -> bool {
+        self.check == Check::Passed || self.latest_request != Timestamp::NONE
     }
 
     fn has_waited(&self) -> bool {
@@ -334,7 +396,7 @@ impl Timekeeper {
     }
 
     fn take_wall_time(&mut self) {
-        (self.offset, self.maybe_paused) = (self.wall_offset, None);
+        (self.offset, self.forward_step) = (self.wall_offset, None);
         self.disown_stamps();
     }
 
