@@ -27,8 +27,8 @@ pub(crate) struct Cluster {
     pub(crate) copies: usize,
     /// Each range's policy, as a position in the workload's list.
     pub(crate) policies: Vec<u8>,
-    proposed: VecDeque<Entry>,
-    committed: VecDeque<Entry>,
+    proposed: VecDeque<Proposal>,
+    committed: VecDeque<Proposal>,
     pub(crate) checker: Checker,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Replica {
     pub(crate) writes: u64,
 }
 
-struct Entry {
+struct Proposal {
     at: Instant,
     range: usize,
     proposer: usize,
@@ -140,19 +140,25 @@ impl Cluster {
 
     /// Applies every command whose delay has passed.
     pub(crate) fn apply_due(&mut self, now: Instant) {
-        while let Some(entry) = self.proposed.pop_front_if(|entry| entry.at + COMMIT_DELAY <= now) {
-            if self.replicas[entry.range * self.copies + entry.proposer].apply(&entry.command) {
-                self.checker.committed(entry.range, entry.timestamp.0);
+        while let Some(proposal) =
+            self.proposed.pop_front_if(|proposal| proposal.at + COMMIT_DELAY <= now)
+        {
+            if self.replicas[proposal.range * self.copies + proposal.proposer]
+                .apply(&proposal.command)
+            {
+                self.checker.committed(proposal.range, proposal.timestamp.0);
             }
-            self.committed.push_back(entry);
+            self.committed.push_back(proposal);
         }
         let delay = COMMIT_DELAY + self.follower_delay;
-        while let Some(entry) = self.committed.pop_front_if(|entry| entry.at + delay <= now) {
-            for follower in (0..self.copies).filter(|&replica| replica != entry.proposer) {
-                self.replicas[entry.range * self.copies + follower].apply(&entry.command);
+        while let Some(proposal) =
+            self.committed.pop_front_if(|proposal| proposal.at + delay <= now)
+        {
+            for follower in (0..self.copies).filter(|&replica| replica != proposal.proposer) {
+                self.replicas[proposal.range * self.copies + follower].apply(&proposal.command);
             }
-            if entry.timestamp != Timestamp::NONE {
-                self.checker.replicated(entry.range);
+            if proposal.timestamp != Timestamp::NONE {
+                self.checker.replicated(proposal.range);
             }
         }
     }
@@ -185,7 +191,13 @@ impl Cluster {
     }
 
     fn propose(&mut self, range: usize, proposer: usize, command: Command, timestamp: Timestamp) {
-        self.proposed.push_back(Entry { at: Instant::now(), range, proposer, command, timestamp });
+        self.proposed.push_back(Proposal {
+            at: Instant::now(),
+            range,
+            proposer,
+            command,
+            timestamp,
+        });
     }
 }
 

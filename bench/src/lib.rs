@@ -1,4 +1,4 @@
-//! The load generator: synthetic stores that use the node library through real sidecars.
+//! The load generator: synthetic stores that use the node library through real transports.
 //!
 //! The stores live in one process and keep no data. Their promises are made up, and a promise
 //! cannot be revoked, so never point this at a cluster that holds real ranges.

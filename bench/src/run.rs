@@ -1,13 +1,12 @@
 use std::{
-    io,
+    error::Error,
     ops::ControlFlow,
-    path::PathBuf,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
 };
 
-use closedts_node::{Clock, Link, Node, NodeId, OpenError, Read, Timestamp};
+use closedts_node::{Clock, Driver, Node, NodeId, OpenError, Read, Timestamp};
 use parking_lot::Mutex;
 use rand::{SeedableRng, distr::weighted, rngs::SmallRng};
 
@@ -25,18 +24,18 @@ const STEP: Duration = Duration::from_millis(1);
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 const PROBES: usize = 3;
 
-/// Synthetic stores that are attached to their sidecars, with every range closing.
+/// Synthetic stores that are attached to their transports, with every range closing.
 pub struct Run {
     traffic: Traffic,
     probes: Vec<Probe>,
-    _links: Vec<Link>,
+    _links: Box<dyn Send>,
 }
 
 /// Why a run could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     /// There is nothing to load.
-    #[error("a run needs at least one sidecar and one range")]
+    #[error("a run needs at least one node and one range")]
     Empty,
     /// The policies' weights are unusable.
     #[error("bad policy mix: {0}")]
@@ -44,13 +43,13 @@ pub enum LoadError {
     /// A replica could not be opened.
     #[error(transparent)]
     Open(#[from] OpenError),
-    /// A link's thread could not start.
-    #[error("cannot attach to a sidecar: {0}")]
-    Attach(#[from] io::Error),
+    /// The stores could not be attached.
+    #[error("cannot attach to a transport: {0}")]
+    Attach(Box<dyn Error + Send + Sync>),
     /// Creating the ranges outlasted their first lease.
     #[error("creating the ranges took longer than a lease lasts")]
     TooSlow,
-    /// The sidecars are not passing promises on.
+    /// The transports are not passing promises on.
     #[error("no closed timestamp reached node {node} within {WARM_UP:?}: {reason}")]
     NotClosing {
         /// The node that is still waiting.
@@ -61,19 +60,21 @@ pub enum LoadError {
 }
 
 impl Run {
-    /// Starts a store beside each sidecar, and waits until every replica can serve.
-    pub fn start(sidecars: &[(NodeId, PathBuf)], workload: Workload) -> Result<Self, LoadError> {
-        if sidecars.is_empty() || workload.ranges == 0 {
+    /// Starts a store for each node, and waits until every replica can serve. `attach` connects or
+    /// embeds their drivers, and what it returns is kept for as long as the run.
+    pub fn start<L: Send + 'static, E: Into<Box<dyn Error + Send + Sync>>>(
+        nodes: &[NodeId],
+        workload: Workload,
+        attach: impl FnOnce(Vec<Driver>) -> Result<L, E>,
+    ) -> Result<Self, LoadError> {
+        if nodes.is_empty() || workload.ranges == 0 {
             return Err(LoadError::Empty);
         }
         let mut rng = SmallRng::seed_from_u64(workload.seed);
-        let new_node =
-            |(id, _): &(NodeId, PathBuf)| Node::new(*id, Clock::system(MAX_CLOCK_OFFSET));
-        let (nodes, drivers): (_, Vec<_>) = sidecars.iter().map(new_node).unzip();
+        let (nodes, drivers) =
+            nodes.iter().map(|&id| Node::new(id, Clock::system(MAX_CLOCK_OFFSET))).unzip();
         let cluster = Cluster::new(nodes, &workload, &mut rng)?;
-        let links =
-            drivers.into_iter().zip(sidecars).map(|(driver, (_, socket))| driver.connect(socket));
-        let _links = links.collect::<Result<_, _>>()?;
+        let _links = Box::new(attach(drivers).map_err(|error| LoadError::Attach(error.into()))?);
         warm_up(&cluster)?;
         let reserved = PROBES.min(workload.ranges - 1);
         let probes = (0..reserved.max(1)).map(|range| probe(&cluster, &workload, range)).collect();

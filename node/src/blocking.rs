@@ -13,8 +13,21 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>, deadline: Instant) ->
         if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Some(value);
         }
-        if Instant::now() >= deadline || !parker.park_deadline(deadline) {
+        if Instant::now() >= deadline || !park_until(&parker, deadline) {
             return None;
         }
     }
+}
+
+/// Returns whether the thread was woken in time.
+#[cfg(not(loom))]
+fn park_until(parker: &parking::Parker, deadline: Instant) -> bool {
+    parker.park_deadline(deadline)
+}
+
+/// Under `cfg(loom)`, `parking` has no deadlines.
+#[cfg(loom)]
+fn park_until(parker: &parking::Parker, _: Instant) -> bool {
+    parker.park();
+    true
 }

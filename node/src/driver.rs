@@ -1,52 +1,88 @@
-mod calendar;
 mod closer;
 mod comparer;
+mod reminders;
 mod reporter;
-mod visit;
 
 use std::sync::Arc;
 
 use closedts_receiver::{BadDelta, Ingest};
-use closedts_wire::{Update, api, clock::Timekeeper};
+use closedts_wire::{
+    AppliedWrites, Identity, ReplicaReport, Sizes, Tick, TickReply, Update,
+    clock::{PeerClocks, StoreClock, Timekeeper},
+};
 
-pub(crate) use self::{closer::Closer, comparer::Comparer, reporter::Reporter};
-use crate::{agenda::Agenda, node::Shared};
+use self::{closer::Closer, comparer::Comparer, reporter::Reporter};
+use crate::{node::NodeState, queue::WorkQueue};
 
-/// Ranges in one message to the sidecar. More are spread over several.
-const BATCH: usize = 1 << 14;
-
-/// The node's side of its conversation with the sidecar, with no I/O.
+/// The node's side of its conversation with the transport, with no I/O.
 ///
-/// Most stores just [`connect`](Self::connect) it. To drive it yourself, call
-/// [`attach`](Self::attach) with each new set of `Publish`, `Report` and `Follow` calls. After each
-/// [`handle_tick`](Self::handle_tick), send all that [`poll_promise`](Self::poll_promise) and
-/// [`poll_report`](Self::poll_report) give, in order. To have the clock checked as well, call
-/// [`check_clock`](Self::check_clock) once, and hold an `Attach` call open: send it an
-/// [`attach_request`](Self::attach_request) about ten times a second, and pass each answer to
-/// [`handle_peer_clocks`](Self::handle_peer_clocks).
+/// Most stores just [`connect`](Self::connect) it. To drive it yourself:
+///
+/// 1. Call [`check_clock`](Self::check_clock) once, to have peers check the clock.
+/// 2. Give each new transport the [`identity`](Self::identity). From then on, send it a
+///    [`store_clock`](Self::store_clock) about ten times a second, and pass each answer to
+///    [`handle_peer_clocks`](Self::handle_peer_clocks).
+/// 3. Call [`attach`](Self::attach) with each new set of `Publish`, `Report` and `Follow` calls.
+/// 4. After each [`handle_tick`](Self::handle_tick), send all that [`poll_reply`](Self::poll_reply)
+///    and [`poll_report`](Self::poll_report) give, each in its order.
+/// 5. Pass each item of `Follow` to [`handle_update`](Self::handle_update), unless the table is
+///    [shared](Self::share_table).
+/// 6. Call [`detach`](Self::detach) when any call fails, and go back to 2.
 pub struct Driver {
-    pub(crate) node: Arc<Shared>,
-    pub(crate) comparer: Comparer,
-    pub(crate) closer: Closer,
-    pub(crate) reporter: Reporter,
-    pub(crate) ingest: Ingest,
+    node: Arc<NodeState>,
+    cluster: Option<String>,
+    /// Ranges in one message. More are spread over several.
+    batch: usize,
+    comparer: Comparer,
+    closer: Closer,
+    reporter: Reporter,
+    /// The table's one writer, unless a transport in this process has it.
+    ingest: Option<Ingest>,
 }
 
 impl Driver {
-    pub(crate) fn new(node: Arc<Shared>, ingest: Ingest) -> Self {
+    pub(crate) fn new(node: Arc<NodeState>, ingest: Ingest) -> Self {
         Self {
+            cluster: None,
+            batch: Sizes::default().batch,
             comparer: Comparer::new(node.clone()),
             closer: Closer::new(node.clone()),
             reporter: Reporter::new(node.clone()),
-            ingest,
+            ingest: Some(ingest),
             node,
         }
     }
 
-    /// Makes a sidecar of any other cluster refuse this node.
+    /// Makes a transport of any other cluster refuse this node.
     pub fn with_cluster(mut self, name: impl Into<String>) -> Self {
-        self.comparer.cluster = Some(name.into());
+        self.cluster = Some(name.into());
         self
+    }
+
+    /// Turns the transport's auditor on for the writes passed to [`Node::audit`](crate::Node::audit).
+    pub fn with_audit(self) -> Self {
+        self.node.audit.enable();
+        self
+    }
+
+    /// Cuts replies and reports into batches of [`Sizes::batch`] ranges.
+    pub fn with_sizes(mut self, sizes: Sizes) -> Self {
+        self.batch = sizes.batch.max(1);
+        self
+    }
+
+    /// Hands the table's one writer to a transport in this process.
+    ///
+    /// That transport sees in the table what the replicas have applied. So from now on reports hold
+    /// only refusal counts, and attaching or detaching leaves the table alone.
+    ///
+    /// # Panics
+    ///
+    /// If the table is already shared.
+    pub fn share_table(&mut self) -> Ingest {
+        let ingest = self.ingest.take().expect("the table is already shared");
+        self.reporter.stop();
+        ingest
     }
 
     /// Begins the clock's first check. Until peers have given their verdict, or have had 1.5 s to,
@@ -57,70 +93,117 @@ impl Driver {
         }
     }
 
-    /// The next message of the `Attach` call.
-    pub fn attach_request(&mut self) -> api::AttachRequest {
-        self.comparer.request()
+    /// Who this node is, for a transport to accept or refuse before anything else is sent.
+    pub fn identity(&self) -> Identity {
+        Identity {
+            node: Some(self.node.id),
+            cluster: self.cluster.clone(),
+            max_clock_offset: self.node.clock.max_offset(),
+        }
     }
 
-    /// Takes an answer of the `Attach` call.
-    pub fn handle_peer_clocks(&mut self, clocks: api::PeerClocks) {
-        self.comparer.handle_response(clocks);
+    /// The next reading for the transport to pass to the peers. A clock that is moved by hand has none.
+    pub fn store_clock(&mut self) -> Option<StoreClock> {
+        self.comparer.store_clock()
     }
 
-    /// Starts over with a sidecar that knows nothing of this node.
+    /// Takes the transport's answer to a [`store_clock`](Self::store_clock).
+    pub fn handle_peer_clocks(&mut self, clocks: PeerClocks) {
+        self.comparer.handle_peer_clocks(clocks);
+    }
+
+    /// Starts over with a transport that knows nothing of this node.
     pub fn attach(&mut self) {
-        self.forget_sidecar();
-        self.node.agenda.lock().attached = true;
+        self.forget_transport();
+        let reporting = self.ingest.is_some();
+        // Before the replicas are listed, so that one that opens meanwhile is in the list or queues itself.
+        self.node.queue.lock().attach(reporting);
         let replicas: Vec<_> = self.node.table.replicas().collect();
-        self.reporter.start(replicas.clone());
+        if reporting {
+            self.reporter.start(replicas.clone());
+        }
         self.closer.start(replicas);
     }
 
-    /// Stops collecting work for a sidecar that is gone. What is closed stays closed.
+    /// Stops collecting work for a transport that is gone. What is closed stays closed.
     pub fn detach(&mut self) {
         self.comparer.end_call();
-        self.forget_sidecar();
+        self.forget_transport();
     }
 
-    /// Raises the policy floors, and finds the ranges that need a look. A tick is skipped if the
+    /// Raises the policy floors, and finds the ranges that need a visit. A tick is skipped if the
     /// last one has not been answered in full.
-    pub fn handle_tick(&mut self, tick: &api::Tick) {
+    pub fn handle_tick(&mut self, tick: &Tick) {
         self.closer.handle_tick(tick);
         self.reporter.handle_tick();
     }
 
-    /// The next Promise that answers the last tick.
-    pub fn poll_promise(&mut self) -> Option<api::Promise> {
-        self.closer.poll_promise()
+    /// The next part of the answer to the last tick. Only the last part closes timestamps.
+    pub fn poll_reply(&mut self) -> Option<TickReply> {
+        self.closer.poll_reply(self.batch)
     }
 
-    /// The next report of what replicas have applied.
-    pub fn poll_report(&mut self) -> Option<api::ReplicaReport> {
-        self.reporter.poll_report()
+    /// The next report of what replicas have applied, and of the reads that they refused.
+    pub fn poll_report(&mut self) -> Option<ReplicaReport> {
+        self.reporter.poll_report(self.batch)
     }
 
     /// Applies an item of the `Follow` stream to the node's copy of the table.
     /// After an error, attach again.
+    ///
+    /// # Panics
+    ///
+    /// If the table is [shared](Self::share_table).
     pub fn handle_update(&mut self, update: Update) -> Result<(), BadDelta> {
-        follow(&mut self.ingest, update)
+        let ingest = self.ingest.as_mut().expect("a shared table is written by its transport");
+        ingest.handle_update(update)?;
+        // Updates arrive every tick, so they also pace the sweep.
+        if ingest.needs_sweep() {
+            ingest.sweep();
+        }
+        Ok(())
     }
 
-    fn forget_sidecar(&mut self) {
-        let _freed_after_unlocking = std::mem::take::<Agenda>(&mut self.node.agenda.lock());
+    /// The writes that have been passed to [`Node::audit`](crate::Node::audit) since the last call.
+    pub fn poll_audit(&mut self) -> Option<AppliedWrites> {
+        self.node.audit.take()
+    }
+
+    /// Checks every replica's state, for a simulator to call between steps.
+    ///
+    /// # Panics
+    ///
+    /// If any is inconsistent. The message names the range and the invariant.
+    pub fn check_invariants(&self) {
+        for id in self.node.table.replicas() {
+            let slot = self.node.replicas.get(id.index()).lock();
+            let Some(replica) = slot.as_ref().filter(|replica| replica.is(id)) else { continue };
+            let range = replica.range();
+            let is_listed = self.node.withheld.lock().contains_key(&range);
+            let broken = replica.broken_invariant().or((is_listed != replica.is_withheld())
+                .then_some("the node lists a range as withheld exactly while it is"));
+            drop(slot);
+            if let Some(invariant) = broken {
+                panic!("range {range} breaks an invariant: {invariant}");
+            }
+        }
+    }
+
+    /// The node that this drives.
+    #[cfg(any(feature = "sidecar", feature = "embedded"))]
+    pub(crate) fn node(&self) -> crate::Node {
+        crate::Node(self.node.clone())
+    }
+
+    fn forget_transport(&mut self) {
+        let _freed_after_unlocking = std::mem::take::<WorkQueue>(&mut self.node.queue.lock());
         (self.closer, self.reporter) =
             (Closer::new(self.node.clone()), Reporter::new(self.node.clone()));
-        self.ingest.restart_all();
+        if let Some(ingest) = &mut self.ingest {
+            ingest.restart_all();
+        }
         self.node.status.lock().interval = None;
     }
-}
-
-/// Updates arrive every tick, so they also pace the sweep.
-pub(crate) fn follow(ingest: &mut Ingest, update: Update) -> Result<(), BadDelta> {
-    ingest.handle_update(update)?;
-    if ingest.needs_sweep() {
-        ingest.sweep();
-    }
-    Ok(())
 }
 
 /// The list's memory goes with its last items.

@@ -1,7 +1,7 @@
 //! What a Rust store links to close timestamps and to serve follower reads.
 //!
 //! - A [`Node`] has a [`Clock`] and a [`Range`] for each replica. Its [`Driver`] talks to the
-//!   sidecar on a thread of its own, and no write or read ever waits for that.
+//!   transport on a thread of its own, and no write or read ever waits for that.
 //! - The leaseholder starts a [`Write`], evaluates it, and turns it into a [`Command`] for the log.
 //! - Every replica applies each command to its [`RangeState`], commits that with the data, and then
 //!   calls [`Range::applied`].
@@ -9,36 +9,41 @@
 //!
 //! Everything can be called from plain threads, and each wait has a blocking form or needs no runtime.
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "sidecar", feature = "embedded"))]
 #[doc = include_str!("../../docs/integration.md")]
 struct IntegrationGuide;
 
-mod agenda;
 mod audit;
 mod blocking;
 mod clock;
 mod driver;
 mod error;
 mod horizon;
+#[cfg(any(feature = "sidecar", feature = "embedded"))]
 mod link;
-mod live;
-#[cfg(test)]
+#[cfg(all(test, loom))]
 mod loom_tests;
 mod node;
+mod policies;
+mod queue;
 mod range;
 mod refusals;
+mod replica;
 mod replicated;
-mod settings;
 mod shared_leases;
-mod sync;
+#[cfg(test)]
+mod testing;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod tracker;
 mod uncertainty;
 
 pub use clock::{Clock, ClockAhead};
 pub use closedts_receiver::{Read, ReadKind, Refusal, TooStale, WatchEnded};
-pub use closedts_wire::{Lai, NodeId, Promise, RangeId, Timestamp, clock::ClockStatus};
+pub use closedts_wire::{Lai, NodeId, Promise, RangeId, Settings, Timestamp, clock::ClockStatus};
 pub use driver::Driver;
 pub use error::{AcquireError, MergeError, OpenError, Unavailable};
+#[cfg(any(feature = "sidecar", feature = "embedded"))]
 pub use link::Link;
 pub use node::{Node, NodeStatus};
 pub use range::{LeaseholderRead, Permit, Range, Route, Snapshot, Write};
@@ -46,5 +51,9 @@ pub use replicated::{
     Applied, Command, DecodeError, Lease, LeaseRecord, LeaseRequest, Merge, NewRange, RangeState,
     Rejected, RightSideBehind, StaleRequest,
 };
-pub use settings::Settings;
 pub use uncertainty::{Limits, Uncertainty};
+#[cfg(feature = "embedded")]
+pub use {
+    closedts_transport as transport,
+    link::embedded::{EmbedError, Embedded},
+};

@@ -7,22 +7,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use closedts_receiver::{Ingest, PerReplica, Read, Refusal, Replica, Table, TooStale, WatchEnded};
-use closedts_wire::{Evictions, NodeId, RangeId, Timestamp};
+use closedts_receiver::{Ingest, Read, Refusal, ReplicaId, Table, TooStale, WatchEnded};
+use closedts_wire::{Arena, Evictions, NodeId, RangeId, Timestamp, sync::Mutex};
 use futures_util::Stream;
 
 use crate::{
     Clock, ClockStatus, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState,
     Settings,
-    agenda::Agenda,
     audit::AuditQueue,
     horizon::Horizon,
-    live::Live,
+    policies::{Policies, Policy},
+    queue::WorkQueue,
     refusals::Refusals,
-    replicated::Term,
-    settings::{Placements, Policy},
+    replica::Replica,
+    replicated::LeaseKind,
     shared_leases::SharedLeases,
-    sync::Mutex,
 };
 
 /// Allowed for a promise to reach a follower, on top of the time between ticks.
@@ -30,41 +29,56 @@ const PROPAGATION: Duration = Duration::from_millis(25);
 
 /// One run of a storage node. Clones share everything.
 #[derive(Clone)]
-pub struct Node(pub(crate) Arc<Shared>);
+pub struct Node(pub(crate) Arc<NodeState>);
 
-/// Locks are taken in the order: a replica, the agenda, the placements. None is held while the
-/// caller's code runs, be that a waker, a wall clock or a logger.
-pub(crate) struct Shared {
+/// What a node's handles and its driver share.
+///
+/// # Lock order
+///
+/// 1. One replica, and never two.
+/// 2. `queue`.
+/// 3. `policies`.
+///
+/// The table's locks, `withheld`, and the locks inside `leases` and `clock` may be taken under a
+/// replica's, and none of the node's is taken under them. The rest are taken alone. None is held
+/// while the caller's code runs, be that a waker, a wall clock or a logger.
+pub(crate) struct NodeState {
     pub(crate) id: NodeId,
+    /// Tells this run of the node from the others, whose leases it never uses.
     pub(crate) incarnation: u64,
     pub(crate) clock: Clock,
     pub(crate) horizon: Horizon,
+    /// What each replica can serve as a follower.
     pub(crate) table: Arc<Table>,
-    pub(crate) replicas: PerReplica<Mutex<Option<Live>>>,
-    pub(crate) agenda: Mutex<Agenda>,
-    pub(crate) placements: parking_lot::Mutex<Placements>,
+    /// A slot for each of the table's replicas. It passes to a later replica when that one is removed.
+    /// By the index of each replica in the table, so that a handle needs no look-up.
+    pub(crate) replicas: Arena<Mutex<Option<Replica>>>,
+    pub(crate) queue: Mutex<WorkQueue>,
+    pub(crate) policies: parking_lot::Mutex<Policies>,
     pub(crate) leases: SharedLeases,
     pub(crate) refusals: Refusals,
     pub(crate) audit: AuditQueue,
-    /// The latest expiration of any lease that this incarnation has held.
+    /// The latest expiration of any lease that this incarnation has held. Policy floors stay below it.
     latest_expiration: AtomicU64,
     /// Tells waiting leaseholder reads apart.
     pub(crate) tickets: AtomicU64,
+    /// How often another store has lately taken this one's sidecar.
     pub(crate) evictions: parking_lot::Mutex<Evictions>,
     /// Only its `interval` and `error` are kept up.
     pub(crate) status: parking_lot::Mutex<NodeStatus>,
-    pub(crate) withheld: parking_lot::Mutex<BTreeMap<RangeId, (Replica, Arc<Policy>)>>,
+    /// Ranges led here whose policy the transport does not know.
+    pub(crate) withheld: parking_lot::Mutex<BTreeMap<RangeId, (ReplicaId, Arc<Policy>)>>,
 }
 
-/// How the node stands with its sidecar and its peers' clocks.
+/// How the node stands with its transport and its peers' clocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeStatus {
-    /// The time between ticks, while a sidecar is attached and has ticked.
+    /// The time between ticks, while a transport is attached and has ticked.
     pub interval: Option<Duration>,
-    /// Why the link to the sidecar last failed, until it works again.
+    /// Why the link to the transport last failed, until it works again.
     pub error: Option<String>,
-    /// Ranges led here that do not close, because the sidecar does not know their policy.
+    /// Ranges led here that do not close, because the transport does not know their policy.
     pub withheld: BTreeMap<RangeId, String>,
     /// Whether the clock is in holdover, or the node is fenced.
     pub clock: ClockStatus,
@@ -82,15 +96,15 @@ impl Node {
     /// may have had the same `incarnation`.
     pub fn with_incarnation(id: NodeId, incarnation: u64, clock: Clock) -> (Self, Driver) {
         let ingest = Ingest::default();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(NodeState {
             id,
             incarnation,
             clock,
             horizon: Horizon::default(),
             table: ingest.table().clone(),
-            replicas: PerReplica::default(),
-            agenda: Mutex::default(),
-            placements: Default::default(),
+            replicas: Arena::default(),
+            queue: Mutex::default(),
+            policies: Default::default(),
             leases: SharedLeases::default(),
             refusals: Refusals::default(),
             audit: AuditQueue::default(),
@@ -113,7 +127,7 @@ impl Node {
         &self.0.clock
     }
 
-    /// How the node stands with its sidecar and its peers' clocks.
+    /// How the node stands with its transport and its peers' clocks.
     pub fn status(&self) -> NodeStatus {
         let clock = self.0.clock.with_timekeeper(|timekeeper| timekeeper.status());
         let withheld = self
@@ -136,8 +150,8 @@ impl Node {
     /// A lease in the state is never resumed. If this incarnation has removed a replica of the
     /// range, the state must be no older than that replica's was.
     pub fn open(&self, state: &RangeState, settings: &Settings) -> Result<Range, OpenError> {
-        let placement = self.0.placements.lock().get(settings);
-        Range::open(&self.0, state, placement, false)
+        let settings = self.0.policies.lock().resolve(settings);
+        Range::open(&self.0, state, settings, false)
     }
 
     /// The range's replica, if it is open.
@@ -187,8 +201,8 @@ impl Node {
     /// A lease of this node's for one range, which lasts `duration` from now. It waits for the
     /// clock's first check as [`heartbeat`](Self::heartbeat) does. A fenced node's is expired.
     pub fn range_lease(&self, duration: Duration) -> Lease {
-        let term = Term::Until(self.0.clock.expiration_in(duration).unwrap_or_default());
-        Lease { holder: self.0.id, incarnation: self.0.incarnation, term }
+        let kind = LeaseKind::PerRange(self.0.clock.expiration_in(duration).unwrap_or_default());
+        Lease { holder: self.0.id, incarnation: self.0.incarnation, kind }
     }
 
     fn request_shared_lease(
@@ -196,7 +210,7 @@ impl Node {
         duration: Duration,
         request: fn(&LeaseRecord, u64, Timestamp, Timestamp) -> LeaseRequest,
     ) -> LeaseRequest {
-        let Shared { id, incarnation, clock, leases, .. } = &*self.0;
+        let NodeState { id, incarnation, clock, leases, .. } = &*self.0;
         let (expiration, record) = (clock.expiration_in(duration), leases.record(*id));
         match expiration {
             Some(expiration) => request(&record, *incarnation, clock.last(), expiration),
@@ -205,7 +219,7 @@ impl Node {
     }
 }
 
-/// Follower reads. None of these calls the sidecar.
+/// Follower reads. None of these calls the transport.
 impl Node {
     /// [`Range::check`], by range id.
     #[inline]
@@ -236,23 +250,22 @@ impl Node {
     }
 
     /// For routing: a timestamp that healthy followers can be expected to serve now under a policy.
-    /// It is a forecast, not a promise. There is none unless the sidecar is ticking the policy.
+    /// It is a forecast, not a promise. There is none unless the transport is ticking the policy.
     pub fn expected_closed(&self, policy: &str) -> Option<Timestamp> {
         let interval = self.0.status.lock().interval?;
         Some(self.target(policy)? - interval - PROPAGATION)
     }
 
-    /// What a tick would close now under a policy, once the sidecar has named that policy, unless
+    /// What a tick would close now under a policy, once the transport has named that policy, unless
     /// the node is fenced.
     pub fn target(&self, policy: &str) -> Option<Timestamp> {
         let now = self.0.clock.now();
-        let target =
-            self.0.placements.lock().policies.iter().find(|p| p.name == policy)?.target(now);
+        let target = self.0.policies.lock().all().iter().find(|p| p.name == policy)?.target(now);
         (target != Timestamp::NONE && !self.0.clock.guard.is_fenced()).then_some(target)
     }
 }
 
-impl Shared {
+impl NodeState {
     #[inline]
     pub(crate) fn identity(&self) -> (NodeId, u64) {
         (self.id, self.incarnation)
@@ -269,7 +282,7 @@ impl Shared {
         }
     }
 
-    /// The doubt may have run out since anyone last looked.
+    /// The clock may have become trusted again since anyone last looked.
     #[cold]
     fn check_clock_anew(&self, read: &Read) -> Result<(), Refusal> {
         let lowest = self.clock.with_timekeeper(|timekeeper| timekeeper.lowest_served_limit());
@@ -278,10 +291,10 @@ impl Shared {
 
     /// The expiration of a lease of this incarnation's. An epoch that has ended counts as expired.
     #[inline]
-    pub(crate) fn expiration(&self, term: Term) -> Timestamp {
-        match (term, self.leases.own()) {
-            (Term::Until(expiration), _) => expiration,
-            (Term::Shared { epoch }, (own, expiration)) if epoch == own => expiration,
+    pub(crate) fn expiration(&self, kind: LeaseKind) -> Timestamp {
+        match (kind, self.leases.own()) {
+            (LeaseKind::PerRange(expiration), _) => expiration,
+            (LeaseKind::Shared { epoch }, (own, expiration)) if epoch == own => expiration,
             _ => Timestamp::NONE,
         }
     }

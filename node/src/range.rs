@@ -7,7 +7,7 @@ mod write;
 
 use std::{fmt, sync::Arc};
 
-use closedts_receiver::{Replica, Woken};
+use closedts_receiver::{ReplicaId, Woken};
 use closedts_wire::{RangeId, Timestamp};
 
 pub use self::{
@@ -16,18 +16,19 @@ pub use self::{
 };
 use crate::{
     OpenError, RangeState, Settings, Unavailable,
-    live::{Live, Tenure, Told},
-    node::Shared,
-    replicated::Term,
-    settings::Placement,
+    node::NodeState,
+    policies::ResolvedSettings,
+    queue::QueueHandle,
+    replica::{LeaseState, Replica},
+    replicated::LeaseKind,
 };
 
 /// A handle to this node's replica of a range. It refuses everything once the replica is removed.
 #[derive(Clone)]
 pub struct Range {
-    node: Arc<Shared>,
+    node: Arc<NodeState>,
     id: RangeId,
-    replica: Replica,
+    replica_id: ReplicaId,
 }
 
 /// A snapshot that is being installed. The replica serves nothing until the newest one is finished,
@@ -40,32 +41,34 @@ pub struct Snapshot {
 }
 
 impl Range {
-    pub(crate) fn new(node: Arc<Shared>, id: RangeId, replica: Replica) -> Self {
-        Self { node, id, replica }
+    pub(crate) fn new(node: Arc<NodeState>, id: RangeId, replica_id: ReplicaId) -> Self {
+        Self { node, id, replica_id }
     }
 
     /// Only a range that has never existed before may use the lease that it opens with.
     pub(crate) fn open(
-        node: &Arc<Shared>,
+        node: &Arc<NodeState>,
         state: &RangeState,
-        placement: Arc<Placement>,
+        settings: Arc<ResolvedSettings>,
         may_use_lease: bool,
     ) -> Result<Self, OpenError> {
         if node.table.replica(state.id()).is_some() {
             return Err(OpenError::AlreadyOpen(state.id()));
         }
-        let replica = node.table.report(state.id(), state.applied())?;
-        let range = Self::new(node.clone(), state.id(), replica);
-        let mut place = node.replicas.get(replica).lock();
-        if place.as_ref().is_some_and(|live| live.is_of(replica)) {
+        let id = node.table.report(state.id(), state.applied())?;
+        let range = Self::new(node.clone(), state.id(), id);
+        let mut slot = node.replicas.get(id.index()).lock();
+        // Another thread may have opened the range since the check above.
+        if slot.as_ref().is_some_and(|replica| replica.is(id)) {
             return Err(OpenError::AlreadyOpen(state.id()));
         }
-        let live = place.insert(Live::new(replica, state.id(), placement));
-        let _woken_after_unlocking = range.adopt(live, state);
+        let replica = slot.insert(Replica::new(id, state.id(), settings));
+        let _woken_after_unlocking = range.adopt(replica, state);
+        // Before unlocking, so that no write or visit finds the lease held.
         if !may_use_lease {
-            live.disown();
+            replica.forbid_resuming_lease();
         }
-        drop(place);
+        drop(slot);
         Ok(range)
     }
 
@@ -82,20 +85,16 @@ impl Range {
     /// If the state is another range's.
     #[inline]
     pub fn applied(&self, state: &RangeState) {
-        self.with_any(|live| (!live.installing).then(|| self.adopt(live, state)));
+        // During a snapshot the data is not that state's, and adopting it would resume serving.
+        self.with_any(|replica| (!replica.is_installing()).then(|| self.adopt(replica, state)));
     }
 
     /// Call this before a snapshot starts to replace the replica's data.
     pub fn begin_snapshot(&self) -> Snapshot {
-        let begun = self.with_any(|live| {
-            live.installing = true;
-            let snapshots = live.busy().snapshots.get_or_insert_default();
-            (snapshots.begun, snapshots.open, snapshots.newest) =
-                (snapshots.begun + 1, snapshots.open + 1, None);
-            let number = snapshots.begun;
-            let mut woken = self.node.table.suspend(self.replica);
-            live.wake_readers(&mut woken);
-            self.node.agenda.lock().add(|agenda| &mut agenda.removed, self.id);
+        let begun = self.with_any(|replica| {
+            let number = replica.begin_snapshot(self.queue());
+            let mut woken = self.node.table.suspend(self.replica_id);
+            replica.wake_readers(&mut woken);
             (number, woken)
         });
         Snapshot { range: self.clone(), number: begun.map(|(number, _woken)| number) }
@@ -103,79 +102,65 @@ impl Range {
 
     /// Changes the range's policy or followers. Its floor stays where the old policy left it.
     pub fn configure(&self, settings: &Settings) {
-        let placement = self.node.placements.lock().get(settings);
-        self.with_any(|live| {
-            if !Arc::ptr_eq(&live.placement, &placement) {
-                self.look_again(live);
-                live.floor = live.write_floor();
-                live.placement = placement;
-                live.outdate();
-            }
-        });
+        let settings = self.node.policies.lock().resolve(settings);
+        self.with_any(|replica| replica.configure(settings, self.queue()));
     }
 
     /// Forgets the replica. Call it before the data is deleted, or after a merge took the data over.
     /// Unless the range was merged away, transfer its lease first: no other node can take a shared
     /// lease that is still being renewed.
     pub fn remove(&self) {
-        let mut place = self.node.replicas.get(self.replica).lock();
-        let Some(mut live) = place.take_if(|live| live.is_of(self.replica)) else { return };
-        let mut agenda = self.node.agenda.lock();
-        agenda.add(|agenda| &mut agenda.removed, self.id);
-        if live.told.is_declared() {
-            agenda.add(|agenda| &mut agenda.dropped, self.id);
-        }
-        drop(agenda);
-        if live.told == Told::Withheld {
+        let mut slot = self.node.replicas.get(self.replica_id.index()).lock();
+        let Some(mut replica) = slot.take_if(|replica| replica.is(self.replica_id)) else { return };
+        // Under the lock: a visit that finds the slot empty must also find the range among the dropped.
+        replica.announce_removal(self.queue());
+        if replica.is_withheld() {
             self.node.withheld.lock().remove(&self.id);
         }
-        let mut woken = self.node.table.remove(self.replica);
-        live.wake_readers(&mut woken);
-        drop(place);
+        let mut woken = self.node.table.remove(self.replica_id);
+        replica.wake_readers(&mut woken);
+        drop(slot);
     }
 
     #[inline]
-    fn adopt(&self, live: &mut Live, state: &RangeState) -> Woken {
+    fn adopt(&self, replica: &mut Replica, state: &RangeState) -> Woken {
         assert_eq!(state.id(), self.id, "the state is another range's");
         let mut woken = Woken::default();
-        if !live.precedes(state) {
+        if !replica.precedes(state) {
             return woken;
         }
-        if live.generation != state.shape.generation {
-            woken = self.node.table.end_watches(self.replica);
+        // Before the table has the new LAI, so that no watch gives a timestamp for the new keys.
+        if replica.generation() != state.shape.generation {
+            woken = self.node.table.end_watches(self.replica_id);
         }
-        live.wake_readers(&mut woken);
-        if live.adopt(state, self.node.identity()) {
-            self.look_again(live);
-            if let (Tenure::Held, Term::Until(expiration)) = (live.tenure, live.term()) {
-                self.node.note_expiration(expiration);
-            }
+        replica.wake_readers(&mut woken);
+        if replica.adopt(state, self.node.identity(), self.queue())
+            && replica.lease_state() == LeaseState::Held
+            && let LeaseKind::PerRange(expiration) = replica.lease_kind()
+        {
+            self.node.note_expiration(expiration);
         }
-        woken.append(self.node.table.apply(self.replica, live.applied));
-        if !live.unreported {
-            live.unreported = true;
-            self.node.agenda.lock().add(|agenda| &mut agenda.unreported, self.replica);
-        }
+        // Under the replica's lock, so that it cannot undo the suspension of a snapshot that begins.
+        woken.append(self.node.table.apply(self.replica_id, replica.applied()));
+        replica.request_report(self.queue());
         woken
     }
 
-    /// Makes the next tick look at the range. A floor that is read after this is at least every
-    /// timestamp that is closed without looking.
-    fn look_again(&self, live: &mut Live) {
-        if !live.urgent {
-            live.urgent = true;
-            self.node.agenda.lock().add(|agenda| &mut agenda.urgent, self.replica);
-        }
+    #[inline]
+    fn queue(&self) -> QueueHandle<'_> {
+        QueueHandle { queue: &self.node.queue, replica: self.replica_id }
     }
 
     /// Runs `act` under the replica's lock, unless it is removed or installing a snapshot.
     #[inline]
     fn with<T, E: From<Unavailable>>(
         &self,
-        act: impl FnOnce(&mut Live) -> Result<T, E>,
+        act: impl FnOnce(&mut Replica) -> Result<T, E>,
     ) -> Result<T, E> {
-        match &mut *self.node.replicas.get(self.replica).lock() {
-            Some(live) if live.is_of(self.replica) && !live.installing => act(live),
+        match &mut *self.node.replicas.get(self.replica_id.index()).lock() {
+            Some(replica) if replica.is(self.replica_id) && !replica.is_installing() => {
+                act(replica)
+            }
             _ => Err(Unavailable::NoReplica.into()),
         }
     }
@@ -183,17 +168,18 @@ impl Range {
     /// Like `with`, and gives `act` a reading of the clock from just before.
     fn with_now<T, E: From<Unavailable>>(
         &self,
-        act: impl FnOnce(&mut Live, Timestamp) -> Result<T, E>,
+        act: impl FnOnce(&mut Replica, Timestamp) -> Result<T, E>,
     ) -> Result<T, E> {
+        // Not under the lock, since the wall clock is the caller's code.
         let now = self.node.clock.now();
-        self.with(|live| act(live, now))
+        self.with(|replica| act(replica, now))
     }
 
     /// Runs `act` under the replica's lock, unless it is removed. What it returns outlives the lock.
     #[inline]
-    fn with_any<T>(&self, act: impl FnOnce(&mut Live) -> T) -> Option<T> {
-        let mut place = self.node.replicas.get(self.replica).lock();
-        place.as_mut().filter(|live| live.is_of(self.replica)).map(act)
+    fn with_any<T>(&self, act: impl FnOnce(&mut Replica) -> T) -> Option<T> {
+        let mut slot = self.node.replicas.get(self.replica_id.index()).lock();
+        slot.as_mut().filter(|replica| replica.is(self.replica_id)).map(act)
     }
 }
 
@@ -206,20 +192,13 @@ impl Snapshot {
 
     fn end(&mut self, state: Option<&RangeState>) {
         let (range, Some(number)) = (&self.range, self.number.take()) else { return };
-        range.with_any(|live| {
-            let snapshots = live.busy().snapshots.as_mut()?;
-            snapshots.open -= 1;
-            if number == snapshots.begun {
-                snapshots.newest = state.cloned();
-            }
-            // While another is open, it may be replacing the data.
-            let newest = live.busy().snapshots.take_if(|snapshots| snapshots.open == 0)?.newest?;
-            (live.installing, live.unreported) = (false, false);
-            let was_blank = live.tenure == Tenure::Vacant;
-            // The one that was finished last wrote the data last.
-            let woken = range.adopt(live, state.unwrap_or(&newest));
+        range.with_any(|replica| {
+            let state = replica.end_snapshot(number, state)?;
+            let was_blank = replica.lease_state() == LeaseState::NeverLeased;
+            let woken = range.adopt(replica, &state);
+            // A blank replica may stand in for a removed one that used the snapshot's lease.
             if was_blank {
-                live.disown();
+                replica.forbid_resuming_lease();
             }
             Some(woken)
         });

@@ -1,9 +1,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use closedts_receiver::Refusal;
-use closedts_wire::api;
+use closedts_wire::RefusalCounts;
 
-/// Refused follower reads that the sidecar has not been told of. Served reads touch nothing here.
+/// Refused follower reads that the transport has not been told of. Served reads touch nothing here.
 #[derive(Default)]
 #[repr(align(128))] // Apart from the fields that served reads use.
 pub(crate) struct Refusals([AtomicU64; 5]);
@@ -22,10 +22,10 @@ impl Refusals {
         counter.fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn take(&self) -> Option<api::Refusals> {
+    pub(crate) fn take(&self) -> Option<RefusalCounts> {
         let counts @ [not_closed, behind, no_replica, leaseholder_only, clock_not_trusted] =
             self.0.each_ref().map(|count| count.swap(0, Relaxed));
-        (counts != [0; 5]).then_some(api::Refusals {
+        (counts != [0; 5]).then_some(RefusalCounts {
             not_closed,
             behind,
             no_replica,

@@ -14,6 +14,6 @@ pub use self::{
 };
 pub(crate) use self::{
     command::{Action, Operation, Ordered},
-    lease::Term,
+    lease::LeaseKind,
     state::Shape,
 };

@@ -1,11 +1,10 @@
-use std::sync::atomic::{
-    AtomicU64,
-    Ordering::{Acquire, Release},
-};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use closedts_wire::{NodeId, Timestamp};
+use closedts_wire::{
+    NodeId, Timestamp,
+    sync::{AtomicU64, Mutex},
+};
 use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use crate::LeaseRecord;
 
@@ -13,6 +12,7 @@ use crate::LeaseRecord;
 #[derive(Default)]
 pub(crate) struct SharedLeases {
     records: Mutex<HashMap<NodeId, LeaseRecord>>,
+    /// This and the expiration only rise, and are stored only under the lock of `records`.
     own_epoch: AtomicU64,
     own_expiration: AtomicU64,
 }
@@ -24,6 +24,8 @@ impl SharedLeases {
         if record.progress() >= known.progress() {
             *known = *record;
             if is_own {
+                // The epoch first: an ended epoch with the next one's expiration would revive leases
+                // that other nodes may have taken.
                 self.own_epoch.store(record.epoch, Release);
                 self.own_expiration.store(record.expiration.0, Release);
             }
@@ -34,10 +36,11 @@ impl SharedLeases {
         self.records.lock().get(&holder).copied().unwrap_or(LeaseRecord::new(holder))
     }
 
-    /// This incarnation's latest epoch, and its expiration. Read in this order, the expiration is
-    /// that epoch's or an earlier one's, which is no later.
+    /// This incarnation's latest epoch, and its expiration.
     #[inline]
     pub(crate) fn own(&self) -> (u64, Timestamp) {
+        // In the reverse order of the stores, so the expiration is that epoch's or an earlier one's,
+        // which is no later.
         let expiration = Timestamp(self.own_expiration.load(Acquire));
         (self.own_epoch.load(Acquire), expiration)
     }

@@ -7,6 +7,7 @@ use closedts_wire::Timestamp;
 #[derive(Default)]
 pub(crate) struct Tracker {
     buckets: [Bucket; 2],
+    /// The index of the bucket with the lower minimum. It is empty only if both are.
     older: bool,
 }
 
@@ -61,13 +62,17 @@ impl Tracker {
             .map(|bucket| bucket.max)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.buckets.iter().map(|bucket| bucket.count).sum()
+    }
+
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.buckets[usize::from(self.older)].count == 0
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use proptest::prelude::*;
 

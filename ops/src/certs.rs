@@ -9,7 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use closedts_wire::{NodeId, quic::default_name};
+use closedts_transport::quic::default_name;
+use closedts_wire::NodeId;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,

@@ -68,7 +68,7 @@ enum Command {
         nodes: Vec<u64>,
     },
     /// Watch three sidecars and three synthetic stores serve checked follower reads
-    #[command(after_help = "Example:\n  closedts demo --duration 30s")]
+    #[command(after_help = "Example:\n  closedts demo --duration 30s --embedded")]
     Demo(load::DemoArgs),
     /// Offer synthetic load to real sidecars, and check every served read
     Load(load::LoadArgs),

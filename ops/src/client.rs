@@ -8,12 +8,12 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use closedts_wire::{
     api::{self, receiver_client::ReceiverClient},
+    grpc::endpoint,
     limits,
-    socket::endpoint,
 };
 use tonic::transport::Channel;
 
-use crate::admin::{self, admin_client::AdminClient};
+use closedts_transport::admin::{self, admin_client::AdminClient};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

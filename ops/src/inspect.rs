@@ -16,7 +16,8 @@ use closedts_wire::{
 use serde::Serialize;
 
 pub use self::time::Time;
-use crate::{client::Client, config::Config, view};
+use crate::client::Client;
+use closedts_transport::{Config, admin::view};
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -94,7 +95,7 @@ pub fn check(target: &Target, range_id: u64, Time(at): Time) -> Result<ExitCode>
 
 impl Target {
     fn ask<T>(&self, question: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
-        let configured = self.config.as_deref().map(Config::socket).transpose()?;
+        let configured = self.config.as_deref().map(Config::find_socket).transpose()?;
         let socket = configured.or(self.socket.clone()).expect("clap requires one of them");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async { question(Client::new(&socket)?).await })

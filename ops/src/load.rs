@@ -1,17 +1,18 @@
-//! `closedts load` and its preset, `closedts demo`: synthetic stores beside real sidecars.
+//! `closedts load` and its preset, `closedts demo`: synthetic stores with real transports.
 
 mod args;
 mod cost;
 mod display;
+mod embedded;
 mod report;
 mod sidecars;
 
-use std::{
-    fs::File, io::Write, ops::ControlFlow, path::PathBuf, process::ExitCode, time::Duration,
-};
+use std::{fs::File, io::Write, ops::ControlFlow, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
 use closedts_bench::{Run, Sample, Summary, Workload};
+use closedts_node::Driver;
+use closedts_transport::{Config, Policy, admin::view::facts_text};
 use closedts_wire::NodeId;
 use serde::Serialize;
 use tokio::{sync::mpsc, task::spawn_blocking};
@@ -22,7 +23,7 @@ use self::{
     display::Progress,
     sidecars::Sidecars,
 };
-use crate::{client::Client, config::Config, daemon::stop_request, view::facts_text};
+use crate::{client::Client, daemon::stop_request};
 
 /// Only a cluster whose name starts with this may be given made-up promises.
 const DISPOSABLE: &str = "load-";
@@ -31,6 +32,8 @@ const DISPOSABLE: &str = "load-";
 #[derive(Serialize)]
 struct Outcome {
     nodes: usize,
+    /// The cost is then that of the whole process, the stores included.
+    embedded: bool,
     workload: Workload,
     #[serde(flatten)]
     summary: Summary,
@@ -57,19 +60,10 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
             .with_context(|| format!("cannot write {}", path.display()))
     };
     let report_file = args.report.as_ref().map(open).transpose()?;
-    let outcome = until_interrupted(async {
-        let started = if args.config.is_empty() {
-            Some(Sidecars::start(args.nodes, &args.sidecar_settings()).await?)
-        } else {
-            None
-        };
-        let sockets = match &started {
-            Some(sidecars) => sidecars.sockets(),
-            None => disposable_sidecars(&args.config).await?,
-        };
-        let policies = Client::new(&sockets[0].1)?.status().await?.policies;
-        measure(sockets, args.workload(&policies), args.duration).await
-    })?;
+    let outcome = match args.embedded {
+        true => until_interrupted(with_embedded_transports(&args)),
+        false => until_interrupted(with_sidecars(&args)),
+    }?;
     let summary = if args.json {
         serde_json::to_string(&outcome)?
     } else {
@@ -85,6 +79,33 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
     Ok(verdict(&outcome.summary))
 }
 
+async fn with_sidecars(args: &LoadArgs) -> Result<Outcome> {
+    let started = if args.config.is_empty() {
+        Some(Sidecars::start(args.nodes, &args.sidecar_settings()).await?)
+    } else {
+        None
+    };
+    let sockets = match &started {
+        Some(sidecars) => sidecars.sockets(),
+        None => disposable_sidecars(&args.config).await?,
+    };
+    let policies = Client::new(&sockets[0].1)?.status().await?.policies.into_iter();
+    let workload =
+        args.workload(policies.map(|policy| (policy.name, policy.offset_seconds > 0.0)).collect());
+    measure(args, sockets.clone(), workload, |drivers| {
+        let links =
+            drivers.into_iter().zip(sockets).map(|(driver, (_, socket))| driver.connect(socket));
+        Ok(links.collect::<Result<Vec<_>, _>>()?)
+    })
+    .await
+}
+
+async fn with_embedded_transports(args: &LoadArgs) -> Result<Outcome> {
+    let plan = embedded::Plan::new(args)?;
+    let policies = args.policies().map(|(name, policy)| (name, !matches!(policy, Policy::Lag(_))));
+    measure(args, plan.sockets(), args.workload(policies.collect()), plan.starter()).await
+}
+
 /// A file may have changed since its sidecar started, so the sidecar itself is asked too.
 async fn disposable_sidecars(configs: &[PathBuf]) -> Result<Vec<(NodeId, PathBuf)>> {
     let allow = |cluster: &str| {
@@ -96,13 +117,13 @@ async fn disposable_sidecars(configs: &[PathBuf]) -> Result<Vec<(NodeId, PathBuf
     };
     let mut sockets = Vec::new();
     for path in configs {
-        let config = Config::load(path)?;
-        allow(&config.cluster)?;
-        let status = Client::new(&config.api_socket)?.status().await?;
+        allow(Config::load(path)?.cluster_name())?;
+        let socket = Config::find_socket(path)?;
+        let status = Client::new(&socket)?.status().await?;
         allow(&status.cluster)?;
         let node = NodeId(status.node_id);
         ensure!(sockets.iter().all(|&(other, _)| other != node), "node {node} is given twice");
-        sockets.push((node, config.api_socket));
+        sockets.push((node, socket));
     }
     Ok(sockets)
 }
@@ -121,15 +142,16 @@ fn until_interrupted(run: impl Future<Output = Result<Outcome>>) -> Result<Outco
     outcome
 }
 
-async fn measure(
+async fn measure<L: Send + 'static>(
+    args: &LoadArgs,
     sockets: Vec<(NodeId, PathBuf)>,
     workload: Workload,
-    duration: Duration,
+    attach: impl FnOnce(Vec<Driver>) -> Result<L> + Send + 'static,
 ) -> Result<Outcome> {
-    let nodes = sockets.len();
+    let (nodes, &LoadArgs { duration, embedded, .. }) = (sockets.len(), args);
     let mut progress = Progress::start(nodes, workload.ranges, duration);
-    let (stores, load) = (sockets.clone(), workload.clone());
-    let run = spawn_blocking(move || Run::start(&stores, load)).await??;
+    let (stores, load) = (Vec::from_iter(sockets.iter().map(|(node, _)| *node)), workload.clone());
+    let run = spawn_blocking(move || Run::start(&stores, load, attach)).await??;
     let mut meter = Meter::start(&sockets).await?;
     let (samples, mut sampled) = mpsc::channel(64);
     let offering = spawn_blocking(move || {
@@ -144,7 +166,14 @@ async fn measure(
         progress.show(&moment);
         timeline.push(moment);
     }
-    Ok(Outcome { nodes, workload, summary: offering.await?, cost: meter.total(), timeline })
+    Ok(Outcome {
+        nodes,
+        embedded,
+        workload,
+        summary: offering.await?,
+        cost: meter.total(),
+        timeline,
+    })
 }
 
 fn verdict(summary: &Summary) -> ExitCode {

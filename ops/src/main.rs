@@ -1,16 +1,12 @@
 //! The `closedts` command.
 
-mod admin;
 mod certs;
 mod cli;
 mod client;
-mod config;
 mod daemon;
-mod html;
 mod init;
 mod inspect;
 mod load;
-mod view;
 
 use std::process::ExitCode;
 

@@ -8,24 +8,15 @@ use std::{
     mem::take,
 };
 
-use closedts_wire::{Delta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp, limits};
+use closedts_wire::{
+    AppliedWrite, Delta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp, limits,
+};
 use foldhash::HashMap;
 
 use crate::Ingest;
 
 const PROMISES_PER_RANGE: usize = 8;
 const VIOLATIONS_LISTED: usize = 16;
-
-/// A write that a replica applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct AppliedWrite {
-    /// Its timestamp.
-    pub timestamp: Timestamp,
-    /// Its range.
-    pub range: RangeId,
-    /// Its command's LAI.
-    pub lai: Lai,
-}
 
 /// A write that a promise had ruled out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -120,7 +111,7 @@ impl Auditor {
             let witness = &mut self.history(write.range, findings).witness;
             *witness = earliest_exposed(
                 witness.iter().copied().chain([write]),
-                &ingest.standing(write.range),
+                &ingest.memberships(write.range),
             );
         } else if findings.pending < limits::AUDITED_WRITES {
             self.history(write.range, findings).pending.push(write);
@@ -140,8 +131,9 @@ impl Auditor {
         findings: &mut Findings,
     ) {
         let ended = delta.ranges().filter_map(|range| {
-            let standing = ingest.standing(range).into_iter().find(|&(node, ..)| node == sender)?;
-            Some((range, standing.2))
+            let membership =
+                ingest.memberships(range).into_iter().find(|&(node, ..)| node == sender)?;
+            Some((range, membership.2))
         });
         for (range, promise) in ended.chain(delta.promises.iter().copied()) {
             let promises = &mut self.history(range, findings).promises;
@@ -183,7 +175,7 @@ impl Auditor {
         findings.pending += pending.len();
         let witness = history.witness.filter(|&write| !findings.judge(write, &promises));
         history.witness =
-            earliest_exposed(settled.into_iter().chain(witness), &ingest.standing(range));
+            earliest_exposed(settled.into_iter().chain(witness), &ingest.memberships(range));
         let waiting: Vec<_> = pending.iter().copied().chain(history.witness).collect();
         history.pending = pending;
         self.set_alarms(range, &waiting, ingest);
@@ -192,8 +184,8 @@ impl Auditor {
     /// Brings the range's alarms forward, if these writes need that.
     fn set_alarms(&mut self, range: RangeId, writes: &[AppliedWrite], ingest: &Ingest) {
         let Some(history) = self.ranges.get_mut(&range) else { return };
-        for standing @ (sender, group, _) in ingest.standing(range) {
-            let Some(write) = earliest_exposed(writes.iter().copied(), &[standing]) else {
+        for membership @ (sender, group, _) in ingest.memberships(range) {
+            let Some(write) = earliest_exposed(writes.iter().copied(), &[membership]) else {
                 continue;
             };
             let old =
@@ -207,14 +199,16 @@ impl Auditor {
 
     /// Those with a known sender come first.
     fn promises(&self, range: RangeId, ingest: &Ingest) -> Vec<Made> {
-        let standing =
-            ingest.standing(range).into_iter().map(|(sender, _, promise)| (Some(sender), promise));
+        let memberships = ingest
+            .memberships(range)
+            .into_iter()
+            .map(|(sender, _, promise)| (Some(sender), promise));
         let ended = self
             .ranges
             .get(&range)
             .into_iter()
             .flat_map(|history| history.promises.iter().copied());
-        standing
+        memberships
             .chain(ended)
             .chain(ingest.kept(range).into_iter().map(|promise| (None, promise)))
             .collect()
@@ -239,7 +233,7 @@ impl Auditor {
 /// The earliest of the writes that one of these groups could still rule out.
 fn earliest_exposed(
     writes: impl Iterator<Item = AppliedWrite>,
-    standing: &[(NodeId, GroupId, Promise)],
+    memberships: &[(NodeId, GroupId, Promise)],
 ) -> Option<AppliedWrite> {
-    writes.filter(|write| standing.iter().any(|(.., promise)| promise.lai < write.lai)).min()
+    writes.filter(|write| memberships.iter().any(|(.., promise)| promise.lai < write.lai)).min()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use closedts_wire::{Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Timestamp, Update, limits};
 
-pub use self::describe::{GroupStatus, Source, Statement};
+pub use self::describe::{Origin, PolicyStatus, Statement};
 use self::groups::Groups;
 use crate::{
     Table, TableFull,
@@ -38,7 +38,7 @@ pub enum BadDelta {
     LaiOverflow(RangeId),
     #[error("the timestamp of group {0} goes down")]
     TimestampWentDown(GroupId),
-    #[error("a sender may have at most {} groups", limits::POLICIES)]
+    #[error("a sender may have at most {} groups", limits::SENDER_GROUPS)]
     TooManyGroups,
     #[error("a sender may name at most {} ranges", limits::RANGES_PER_SENDER)]
     TooManyRanges,
@@ -49,11 +49,16 @@ pub enum BadDelta {
 impl Default for Ingest {
     /// The writer of a new, empty table.
     fn default() -> Self {
-        Self { table: Arc::new(Table::new()), groups: Groups::default(), cursor: 0 }
+        Self::with_capacity(limits::TABLE_RANGES)
     }
 }
 
 impl Ingest {
+    /// The writer of a new table that holds at most so many ranges.
+    pub fn with_capacity(ranges: usize) -> Self {
+        Self { table: Arc::new(Table::new(ranges)), groups: Groups::default(), cursor: 0 }
+    }
+
     /// The table that this writes to.
     pub fn table(&self) -> &Arc<Table> {
         &self.table
@@ -62,7 +67,7 @@ impl Ingest {
     /// Applies a sender's delta, and returns it with absolute LAIs.
     pub fn handle_delta(&mut self, sender: NodeId, mut delta: Delta) -> Result<Delta, BadDelta> {
         if delta.restart {
-            self.groups.freeze(sender);
+            self.groups.end(sender);
         }
         for &range in &delta.removed {
             let Self { table, groups, .. } = self;
@@ -78,6 +83,7 @@ impl Ingest {
         for &(range, promise) in &delta.promises {
             self.table.update(range, |entry| entry.keep(promise));
         }
+        // Last: each member that is not promised the new timestamp has now kept the pair that it had.
         for group in delta.groups.iter().filter(|group| group.closed != Timestamp::NONE) {
             self.close(sender, group)?;
         }
@@ -97,15 +103,15 @@ impl Ingest {
 
     /// Restarts every sender, for when the feed that this table copies has ended.
     pub fn restart_all(&mut self) {
-        self.groups.freeze_all();
+        self.groups.end_all();
     }
 
-    /// Whether entries still belong to frozen groups.
+    /// Whether entries still belong to ended groups.
     pub fn needs_sweep(&self) -> bool {
-        self.groups.any_frozen()
+        self.groups.any_ended()
     }
 
-    /// Takes one batch of entries out of frozen groups. They keep their promises, and are freed if
+    /// Takes one batch of entries out of ended groups. They keep their promises, and are freed if
     /// they have no replica.
     pub fn sweep(&mut self) {
         let Self { table, groups, cursor } = self;
@@ -113,11 +119,11 @@ impl Ingest {
         let batch = *cursor..end.min(*cursor + SWEEP_BATCH);
         *cursor = if batch.end < end { batch.end } else { 0 };
         for slot in batch {
-            let frozen = |entry: &Entry| {
-                let claim = entry.claims.iter().find(|claim| groups.is_frozen(claim.group))?;
+            let ended = |entry: &Entry| {
+                let claim = entry.claims.iter().find(|claim| groups.has_ended(claim.group))?;
                 Some((entry.range, groups.sender(claim.group)))
             };
-            if let Some((range, sender)) = table.inspect_slot(slot, frozen) {
+            if let Some((range, sender)) = table.inspect_slot(slot, ended) {
                 table.update(range, |entry| withdraw(table, groups, entry, sender));
             }
         }
@@ -128,6 +134,7 @@ impl Ingest {
             Some(policy) => self.groups.create(sender, delta.id, policy, &self.table)?,
             None => self.groups.find(sender, delta.id)?,
         };
+        delta.lease_expired.inspect(|&expired| self.groups.set_lease_expired(group, expired));
         for &(range, lai) in &delta.added {
             self.claim(sender, range, Claim::member(group, lai))?;
         }

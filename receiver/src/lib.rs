@@ -1,27 +1,21 @@
 //! The replica-state table: which timestamp each of a node's replicas can serve.
 //!
 //! A [`Table`] is read from any thread, and told what the store has applied. Its one [`Ingest`]
-//! applies senders' deltas. Neither does I/O or reads a clock, and a store's process uses both for
-//! its own copy of the table. The `service` feature adds `Receiver`, which drives them in a sidecar.
+//! applies senders' deltas. A [`Receiver`] adds a feed for copies of the table, and the auditor.
+//! None of them does I/O or reads a clock.
 
-mod arena;
 mod audit;
-mod feed;
 mod few;
 mod ingest;
 mod read;
-#[cfg(feature = "service")]
-mod service;
-mod sync;
+mod receiver;
+mod slots;
 mod table;
 mod woken;
 
-pub use arena::PerReplica;
-pub use audit::{AppliedWrite, Findings, Violation};
-pub use feed::{Feed, FollowerId};
-pub use ingest::{BadDelta, GroupStatus, Ingest, Source, Statement};
+pub use audit::{Findings, Violation};
+pub use ingest::{BadDelta, Ingest, Origin, PolicyStatus, Statement};
 pub use read::{Read, ReadKind, Refusal};
-#[cfg(feature = "service")]
-pub use service::{Receiver, ReceiverStatus};
-pub use table::{Replica, ReplicaState, Table, TableFull, TooStale, Wait, WatchEnded};
+pub use receiver::Receiver;
+pub use table::{Progress, ReplicaId, Table, TableFull, TooStale, Wait, WatchEnded};
 pub use woken::Woken;

@@ -1,7 +1,20 @@
-use closedts_wire::{Lai, Timestamp, api};
+use closedts_wire::{Lai, Timestamp};
 
 /// What a read does. Only a plain one can be served by a follower.
-pub type ReadKind = api::read::Kind;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ReadKind {
+    /// It is read-only and takes no locks, and its client chose its timestamp.
+    #[default]
+    Plain,
+    /// It takes locks.
+    Locking,
+    /// It writes too.
+    Write,
+    /// It has no defined result at a past timestamp.
+    NonMvcc,
+    /// The serving node chose its timestamp.
+    ServerTimestamp,
+}
 
 /// A read that a replica is asked to serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,20 +47,10 @@ impl Read {
         self.uncertainty_limit != Timestamp::NONE
     }
 
+    /// Whether a follower could serve it, were its timestamp closed.
     #[inline]
-    pub(crate) fn suits_a_follower(&self) -> bool {
+    pub fn suits_a_follower(&self) -> bool {
         self.kind == ReadKind::Plain && self.timestamp != Timestamp::NONE
-    }
-}
-
-impl From<&api::Read> for Read {
-    fn from(read: &api::Read) -> Self {
-        Self {
-            timestamp: Timestamp(read.timestamp),
-            uncertainty_limit: Timestamp(read.uncertainty_limit),
-            // The generated getter would take an unknown kind for a plain one.
-            kind: read.kind.try_into().unwrap_or(ReadKind::Write),
-        }
     }
 }
 

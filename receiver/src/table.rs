@@ -1,10 +1,13 @@
 //! Each range has an [`Entry`], under a lock of its own, and a [`Cell`] that publishes the result
 //! to readers, who take no lock. A cell points at its group's timestamp and does not copy it, which
 //! is why a tick need not visit it.
+//!
+//! Locks are taken in the order: a shard of the index, an entry, and then one group's alarms or one
+//! watch's inbox. Wakers run after all of them are released.
 
 mod cell;
 mod entry;
-#[cfg(test)]
+#[cfg(all(test, loom))]
 mod loom_tests;
 mod negotiate;
 mod wait;
@@ -12,7 +15,10 @@ mod watch;
 
 use std::{collections::BTreeSet, sync::atomic::Ordering};
 
-use closedts_wire::{Lai, Promise, RangeId, Timestamp, limits};
+use closedts_wire::{
+    Arena, Lai, Promise, RangeId, ReplicaReport, Timestamp, limits,
+    sync::{AtomicU64, Mutex},
+};
 use dashmap::DashMap;
 
 use self::cell::{Cell, Following, GROUP_SLOTS};
@@ -21,15 +27,10 @@ pub(crate) use self::{
     entry::{Claim, Entry, GroupSlot},
 };
 pub use self::{negotiate::TooStale, wait::Wait, watch::WatchEnded};
-use crate::{
-    Read, Refusal, Woken,
-    arena::{Arena, Slots},
-    sync::{AtomicU64, Mutex},
-    table::entry::Presence,
-};
+use crate::{Read, Refusal, Woken, slots::SlotAllocator, table::entry::Presence};
 
 /// Growing a shard blocks its readers, so each is kept small.
-const SHARDS: usize = if cfg!(test) { 2 } else { 128 };
+const SHARDS: usize = if cfg!(loom) { 2 } else { 128 };
 
 /// Which timestamp each replica of one node can serve.
 ///
@@ -37,7 +38,8 @@ const SHARDS: usize = if cfg!(test) { 2 } else { 128 };
 /// the keys belong to the range.
 pub struct Table {
     index: DashMap<Key, u32, foldhash::fast::RandomState>,
-    slots: parking_lot::Mutex<Slots>,
+    slots: parking_lot::Mutex<SlotAllocator>,
+    capacity: usize,
     cells: Arena<Cell>,
     entries: Arena<Mutex<Entry>>,
     /// Each group's timestamp.
@@ -56,12 +58,12 @@ struct Key(RangeId);
 /// A handle to a replica in the table that gave it out. Once the replica is removed the handle
 /// refuses, even if the range gets a replica again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Replica {
+pub struct ReplicaId {
     pub(crate) slot: u32,
-    generation: u32,
+    serial: u32,
 }
 
-impl Replica {
+impl ReplicaId {
     /// A small number that no other replica in the table has at the same time.
     #[inline]
     pub fn index(self) -> u32 {
@@ -70,31 +72,32 @@ impl Replica {
 
     /// Tells the replica from others that have had its index.
     #[inline]
-    pub fn generation(self) -> u32 {
-        self.generation
+    pub fn serial(self) -> u32 {
+        self.serial
     }
 }
 
 /// Where a replica stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ReplicaState {
+pub struct Progress {
     /// The LAI that it has applied.
     pub applied: Lai,
     /// The newest timestamp that it can serve.
     pub closed: Timestamp,
 }
 
-/// The table has [`limits::TABLE_RANGES`] ranges.
+/// The table has as many ranges as it may, which is [`limits::TABLE_RANGES`] outside tests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a table holds at most {} ranges", limits::TABLE_RANGES)]
-pub struct TableFull;
+#[error("a table holds at most {0} ranges")]
+pub struct TableFull(pub usize);
 
 impl Table {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(capacity: usize) -> Self {
         let groups: Box<[_]> = vec![0; GROUP_SLOTS].into_iter().map(AtomicU64::new).collect();
         Self {
             index: DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS),
             slots: Default::default(),
+            capacity: capacity.min(limits::TABLE_RANGES),
             cells: Arena::default(),
             entries: Arena::default(),
             groups: groups.try_into().expect("it has that length"),
@@ -105,7 +108,7 @@ impl Table {
 
     /// May the replica serve the read? If so, returns its closed timestamp.
     #[inline(always)]
-    pub fn check(&self, replica: Replica, read: &Read) -> Result<Timestamp, Refusal> {
+    pub fn check(&self, replica: ReplicaId, read: &Read) -> Result<Timestamp, Refusal> {
         match self.published(replica) {
             Some(closed) if read.limit() <= closed && read.suits_a_follower() => Ok(closed),
             _ => self.check_locked(Some(replica), read),
@@ -123,26 +126,26 @@ impl Table {
 
     /// The newest timestamp that the replica can serve, unless it can serve nothing.
     #[inline]
-    pub fn closed(&self, replica: Replica) -> Option<Timestamp> {
+    pub fn closed(&self, replica: ReplicaId) -> Option<Timestamp> {
         self.published(replica).or_else(|| Some(self.state(replica)?.closed))
     }
 
     /// What the replica has applied and can serve, unless it can serve nothing.
-    pub fn state(&self, replica: Replica) -> Option<ReplicaState> {
+    pub fn state(&self, replica: ReplicaId) -> Option<Progress> {
         let entry = self.entries.get(replica.slot).lock();
         self.state_of(replica, &entry)
     }
 
     /// The range's replica, if this node has one.
     #[inline]
-    pub fn replica(&self, range: RangeId) -> Option<Replica> {
+    pub fn replica(&self, range: RangeId) -> Option<ReplicaId> {
         // The guard keeps the slot from passing to another range meanwhile.
         let slot = self.index.get(&Key(range))?;
         self.replica_in(*slot)
     }
 
     /// Every replica. Ones that come or go meanwhile may be missed.
-    pub fn replicas(&self) -> impl Iterator<Item = Replica> {
+    pub fn replicas(&self) -> impl Iterator<Item = ReplicaId> {
         (0..self.slots_end()).filter_map(|slot| self.replica_in(slot))
     }
 
@@ -152,18 +155,28 @@ impl Table {
     }
 
     /// Gives the range a replica, or reports on the one that it has, as [`apply`](Self::apply) does.
-    pub fn report(&self, range: RangeId, applied: Promise) -> Result<Replica, TableFull> {
+    pub fn report(&self, range: RangeId, applied: Promise) -> Result<ReplicaId, TableFull> {
         self.upsert(range, |slot, entry| {
             entry.apply(applied.lai);
             self.cells.get(slot).admit(applied.closed);
-            Replica { slot, generation: self.cells.get(slot).generation() }
+            ReplicaId { slot, serial: self.cells.get(slot).serial() }
         })
+    }
+
+    /// Applies a store's report. Removals go first.
+    pub fn handle_report(&self, report: &ReplicaReport) -> Result<(), TableFull> {
+        let removed = report.removed.iter().filter_map(|&range| self.replica(range));
+        removed.for_each(|replica| drop(self.remove(replica)));
+        report
+            .replicas
+            .iter()
+            .try_for_each(|&(range, applied)| self.report(range, applied).map(drop))
     }
 
     /// Reports what a storage snapshot taken now would see: the applied LAI, and the closed
     /// timestamp that the applied commands carried. Each keeps its maximum.
     #[inline]
-    pub fn apply(&self, replica: Replica, applied: Promise) -> Woken {
+    pub fn apply(&self, replica: ReplicaId, applied: Promise) -> Woken {
         let cell = self.cells.get(replica.slot);
         let (_, woken) = self.update_replica(replica, |entry| {
             entry.apply(applied.lai);
@@ -173,12 +186,12 @@ impl Table {
     }
 
     /// Makes the replica serve nothing until the next [`apply`](Self::apply), and ends its watches.
-    pub fn suspend(&self, replica: Replica) -> Woken {
+    pub fn suspend(&self, replica: ReplicaId) -> Woken {
         self.update_replica(replica, Entry::suspend).1
     }
 
     /// Forgets the replica. Promises stay with their LAIs while a sender names the range.
-    pub fn remove(&self, replica: Replica) -> Woken {
+    pub fn remove(&self, replica: ReplicaId) -> Woken {
         let (range, woken) = self.update_replica(replica, |entry| {
             entry.presence = Presence::Absent;
             entry.range
@@ -188,19 +201,19 @@ impl Table {
     }
 
     #[inline(always)]
-    fn published(&self, replica: Replica) -> Option<Timestamp> {
-        self.cells.peek(replica.slot)?.read(replica.generation, |group| self.group_closed(group))
+    fn published(&self, replica: ReplicaId) -> Option<Timestamp> {
+        self.cells.peek(replica.slot)?.read(replica.serial, |group| self.group_closed(group))
     }
 
     #[cold]
     #[inline(never)]
-    fn check_locked(&self, replica: Option<Replica>, read: &Read) -> Result<Timestamp, Refusal> {
+    fn check_locked(&self, replica: Option<ReplicaId>, read: &Read) -> Result<Timestamp, Refusal> {
         if !read.suits_a_follower() {
             return Err(Refusal::LeaseholderOnly);
         }
         let replica = replica.ok_or(Refusal::NoReplica)?;
         let entry = self.entries.get(replica.slot).lock();
-        let ReplicaState { applied, closed } =
+        let Progress { applied, closed } =
             self.state_of(replica, &entry).ok_or(Refusal::NoReplica)?;
         if read.limit() <= closed {
             return Ok(closed);
@@ -212,21 +225,21 @@ impl Table {
         }
     }
 
-    fn state_of(&self, replica: Replica, entry: &Entry) -> Option<ReplicaState> {
+    fn state_of(&self, replica: ReplicaId, entry: &Entry) -> Option<Progress> {
         let cell = self.cells.get(replica.slot);
-        let applied = entry.serving().filter(|_| cell.generation() == replica.generation)?;
+        let applied = entry.serving().filter(|_| cell.serial() == replica.serial)?;
         let groups = entry.usable_groups().map(|group| self.group_closed(group));
-        Some(ReplicaState { applied, closed: groups.fold(cell.settled(), Timestamp::max) })
+        Some(Progress { applied, closed: groups.fold(cell.settled(), Timestamp::max) })
     }
 
     fn promises(&self, entry: &Entry) -> impl Iterator<Item = Promise> {
-        let standing = entry.claims.iter().filter_map(|claim| self.promise_of(claim));
-        entry.kept.iter().copied().chain(standing)
+        let memberships = entry.claims.iter().filter_map(|claim| self.promise_of(claim));
+        entry.kept.iter().copied().chain(memberships)
     }
 
     #[inline]
-    fn replica_in(&self, slot: u32) -> Option<Replica> {
-        Some(Replica { slot, generation: self.cells.peek(slot)?.occupant()? })
+    fn replica_in(&self, slot: u32) -> Option<ReplicaId> {
+        Some(ReplicaId { slot, serial: self.cells.peek(slot)?.occupant()? })
     }
 }
 
@@ -246,6 +259,10 @@ impl Table {
     /// What a member is promised as its group stands now.
     pub(crate) fn promise_of(&self, claim: &Claim) -> Option<Promise> {
         claim.lai().map(|lai| Promise { lai, closed: self.group_closed(claim.group) })
+    }
+
+    pub(crate) fn slot(&self, range: RangeId) -> Option<u32> {
+        self.index.get(&Key(range)).map(|slot| *slot)
     }
 
     pub(crate) fn slots_end(&self) -> u32 {
@@ -302,12 +319,12 @@ impl Table {
     #[inline]
     fn update_replica<T>(
         &self,
-        replica: Replica,
+        replica: ReplicaId,
         change: impl FnOnce(&mut Entry) -> T,
     ) -> (Option<T>, Woken) {
         let cell = self.cells.get(replica.slot);
         self.update_slot(replica.slot, |entry| {
-            (cell.occupant() == Some(replica.generation)).then(|| change(entry))
+            (cell.occupant() == Some(replica.serial)).then(|| change(entry))
         })
     }
 
@@ -316,9 +333,13 @@ impl Table {
         let cell = self.cells.get(slot);
         let mut entry = self.entries.get(slot).lock();
         self.disarm(slot, &entry);
+        let before = entry.waiters.is_some().then(|| cell.contents());
         let result = change(&mut entry);
         cell.raise(entry.prune());
         cell.follow(following(&entry));
+        if before.is_some_and(|before| before != cell.contents()) {
+            entry.tell_watches();
+        }
         (
             result,
             if entry.waiters.is_some() { self.rearm(slot, &mut entry) } else { Woken::default() },
@@ -326,7 +347,7 @@ impl Table {
     }
 
     fn allocate(&self, range: RangeId) -> Result<u32, TableFull> {
-        let slot = self.slots.lock().allocate(limits::TABLE_RANGES).ok_or(TableFull)?;
+        let slot = self.slots.lock().allocate(self.capacity).ok_or(TableFull(self.capacity))?;
         self.entries.get(slot).lock().reuse_for(range);
         Ok(slot)
     }

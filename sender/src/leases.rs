@@ -1,26 +1,23 @@
 use std::collections::BTreeSet;
 
-use closedts_wire::{LeaseId, RangeId, Timestamp};
+use closedts_wire::{LeaseId, Timestamp};
 use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-/// A policy's position in the publisher's list, which is also its group's id.
-pub(crate) type PolicyIndex = u8;
+use crate::groups::{GroupIndex, Groups, PolicyIndex};
 
-/// A range's seat in the cohort of ranges that share its lease and its policy.
-#[derive(Clone, Copy)]
-#[repr(Rust, packed)] // Its padding would be a fifth of a range's state.
-pub(crate) struct Seat {
+/// Names a cohort: the ranges that share a lease and a policy, and so follow or stop together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed)] // Its padding would be a tenth of a range's state.
+pub(crate) struct CohortId {
     lease: u32,
-    position: u32,
     pub(crate) policy: PolicyIndex,
 }
 
 /// Which ranges each lease covers, and which leases expire next.
 ///
-/// The ranges of a cohort follow their policy's timestamp or stop together, so expiry is tracked by
-/// cohort, and a renewal that comes in time visits no range.
+/// Expiry is tracked by cohort, so a renewal that comes in time visits no range.
 #[derive(Default)]
 pub(crate) struct Leases {
     leases: Slab<Lease>,
@@ -37,13 +34,21 @@ struct Lease {
     cohorts: SmallVec<[Cohort; 1]>,
 }
 
-struct Cohort {
+pub(crate) struct Cohort {
     policy: PolicyIndex,
-    ranges: SmallVec<[RangeId; 2]>,
+    /// Without one, its members are in the policy's common group.
+    pub(crate) own_group: Option<GroupIndex>,
+    /// The ranges' slots.
+    pub(crate) ranges: SmallVec<[u32; 4]>,
 }
 
-/// A cohort that may have started or stopped following its policy.
-pub(crate) struct Turned(u32, PolicyIndex);
+/// What a range's leaving did to its cohort.
+pub(crate) struct Left {
+    /// The range that now has its position.
+    pub(crate) moved: Option<u32>,
+    /// The cohort's own group, if this was its last range.
+    pub(crate) freed_group: Option<GroupIndex>,
+}
 
 impl Leases {
     pub(crate) fn len(&self) -> usize {
@@ -54,17 +59,22 @@ impl Leases {
         self.slots.contains_key(&id)
     }
 
-    pub(crate) fn expiration(&self, seat: Seat) -> Timestamp {
-        self.leases[seat.lease as usize].expiration
+    pub(crate) fn expiration(&self, cohort: CohortId) -> Timestamp {
+        self.leases[cohort.lease as usize].expiration
     }
 
-    /// Sets a lease's expiration. `closed` is each policy's timestamp.
+    /// The cohort, unless it has no range.
+    pub(crate) fn cohort(&mut self, id: CohortId) -> Option<&mut Cohort> {
+        self.leases[id.lease as usize].cohorts.iter_mut().find(|cohort| cohort.policy == id.policy)
+    }
+
+    /// Sets a lease's expiration, and lists the cohorts that this starts or stops covering.
     pub(crate) fn report(
         &mut self,
         id: LeaseId,
         expiration: Timestamp,
-        closed: &[Timestamp],
-        turned: &mut Vec<Turned>,
+        groups: &Groups,
+        changed: &mut Vec<CohortId>,
     ) {
         let slot = self.slot(id);
         let lease = &mut self.leases[slot as usize];
@@ -74,71 +84,65 @@ impl Leases {
         }
         for &Cohort { policy, .. } in &lease.cohorts {
             let was_covered = self.covered.remove(&(policy, old, slot));
-            let is_covered = closed[usize::from(policy)] < expiration;
+            let is_covered = groups.policy_closed(policy) < expiration;
             if is_covered {
                 self.covered.insert((policy, expiration, slot));
             }
             if is_covered != was_covered {
-                turned.push(Turned(slot, policy));
+                changed.push(CohortId { lease: slot, policy });
             }
         }
     }
 
-    /// Finds the cohorts that a policy's new timestamp leaves behind.
+    /// Lists the cohorts that a policy's new timestamp leaves behind.
     pub(crate) fn expire(
         &mut self,
         policy: PolicyIndex,
         closed: Timestamp,
-        turned: &mut Vec<Turned>,
+        changed: &mut Vec<CohortId>,
     ) {
         let expired = (policy, Timestamp::NONE, 0)..=(policy, closed, u32::MAX);
         let expired = self.covered.extract_if(expired, |_| true);
-        turned.extend(expired.map(|(_, _, slot)| Turned(slot, policy)));
+        changed.extend(expired.map(|(_, _, lease)| CohortId { lease, policy }));
     }
 
-    pub(crate) fn ranges(&self, Turned(slot, policy): Turned) -> &[RangeId] {
-        let cohort = self.leases[slot as usize].cohorts.iter().find(|c| c.policy == policy);
-        cohort.map_or(&[], |cohort| &cohort.ranges)
-    }
-
-    /// Seats a range. `closed` is its policy's timestamp.
+    /// Adds a range to its cohort. Returns that, and the range's position in it.
     pub(crate) fn join(
         &mut self,
-        range: RangeId,
+        range: u32,
         id: LeaseId,
         policy: PolicyIndex,
-        closed: Timestamp,
-    ) -> Seat {
+        groups: &Groups,
+    ) -> (CohortId, u32) {
         let slot = self.slot(id);
         let Lease { expiration, cohorts, .. } = &mut self.leases[slot as usize];
         let cohort = cohorts.iter().position(|c| c.policy == policy).unwrap_or_else(|| {
             self.unused.remove(&(*expiration, slot));
-            if closed < *expiration {
+            if groups.policy_closed(policy) < *expiration {
                 self.covered.insert((policy, *expiration, slot));
             }
-            cohorts.push(Cohort { policy, ranges: SmallVec::new() });
+            cohorts.push(Cohort { policy, own_group: None, ranges: SmallVec::new() });
             cohorts.len() - 1
         });
         let ranges = &mut cohorts[cohort].ranges;
         ranges.push(range);
-        Seat { lease: slot, position: ranges.len() as u32 - 1, policy }
+        (CohortId { lease: slot, policy }, ranges.len() as u32 - 1)
     }
 
-    /// Vacates a seat. Returns the range that moves into it, if one does.
-    pub(crate) fn leave(&mut self, seat: Seat) -> Option<RangeId> {
-        let Lease { expiration, cohorts, .. } = &mut self.leases[seat.lease as usize];
-        let cohort = cohorts.iter().position(|c| c.policy == seat.policy).expect("it is seated");
+    pub(crate) fn leave(&mut self, CohortId { lease, policy }: CohortId, position: u32) -> Left {
+        let Lease { expiration, cohorts, .. } = &mut self.leases[lease as usize];
+        let cohort = cohorts.iter().position(|c| c.policy == policy).expect("the range is in it");
         let ranges = &mut cohorts[cohort].ranges;
-        ranges.swap_remove(seat.position as usize);
-        let moved = ranges.get(seat.position as usize).copied();
+        ranges.swap_remove(position as usize);
+        let mut left = Left { moved: ranges.get(position as usize).copied(), freed_group: None };
         if ranges.is_empty() {
-            cohorts.swap_remove(cohort);
-            self.covered.remove(&(seat.policy, *expiration, seat.lease));
+            left.freed_group = cohorts.swap_remove(cohort).own_group;
+            self.covered.remove(&(policy, *expiration, lease));
         }
         if cohorts.is_empty() {
-            self.unused.insert((*expiration, seat.lease));
+            self.unused.insert((*expiration, lease));
         }
-        moved
+        left
     }
 
     /// Forgets the leases that cover no range and expired before `passed`.

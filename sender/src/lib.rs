@@ -1,24 +1,19 @@
-//! The sending half of a sidecar.
+//! The sending half of the transport.
 //!
-//! [`Publisher`] turns a store's promises into deltas for each consumer, and [`Policies`] says what
-//! to ask the store to close. Neither does I/O or reads a clock. [`Sender`] drives them with tokio.
+//! [`Publisher`] turns a store's replies to ticks into deltas for each consumer, and [`Policies`] says
+//! what to ask the store to close. Neither does I/O or reads a clock.
 
-mod attach;
-mod audience;
-mod feed;
+mod followers;
+mod groups;
 mod leases;
-mod peers;
 mod policy;
 mod publisher;
 mod ranges;
-mod sender;
-mod service;
+mod routing;
 mod tally;
 mod validate;
 
-pub use feed::{Consumer, ConsumerId};
 pub use policy::{Policies, Policy};
-pub use publisher::{GroupStatus, Publisher};
-pub use sender::{Sender, SenderStatus};
-pub use tally::ActiveRange;
-pub use validate::BadPromise;
+pub use publisher::{PolicyStatus, Publisher};
+pub use tally::HeldRange;
+pub use validate::BadReply;

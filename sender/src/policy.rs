@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, time::Duration};
 
-use closedts_wire::{Timestamp, api, limits};
+use closedts_wire::{Target, Tick, Timestamp, limits};
 
 /// Assumed until a peer has been measured.
 const UNKNOWN_ROUND_TRIP: Duration = Duration::from_millis(150);
@@ -83,16 +83,12 @@ impl Policies {
     }
 
     /// The tick to send when the clock reads `now`.
-    pub fn tick(&self, now: Timestamp) -> api::Tick {
+    pub fn tick(&self, now: Timestamp) -> Tick {
         let targets = self.by_name.iter().map(|(name, &policy)| {
             let offset_nanos = self.offset(policy);
-            (name.clone(), api::Target { timestamp: now.offset(offset_nanos).0, offset_nanos })
+            (name.clone(), Target { timestamp: now.offset(offset_nanos), offset_nanos })
         });
-        api::Tick {
-            targets: targets.collect(),
-            interval_nanos: nanos(self.interval) as u64,
-            clock: None,
-        }
+        Tick { targets: targets.collect(), interval: self.interval, ..Tick::default() }
     }
 
     fn offset(&self, policy: Policy) -> i64 {

@@ -1,32 +1,28 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use closedts_wire::{
-    Delta, GroupDelta, GroupId, Next, RangeId, Reason, Timestamp, api, codec::SharedDelta, limits,
+    Delta, NodeId, Reason, Sizes, TickReply, Timestamp, Update,
+    feed::{Change, Feed, Feeding, Source, Subscription},
 };
 
 use crate::{
-    ActiveRange, BadPromise, Consumer, ConsumerId,
-    feed::{Entry, Feed, Routed},
-    ranges::{Range, Ranges},
-    validate::validate,
+    BadReply, HeldRange, groups::GroupState, ranges::Ranges, routing::Routes, validate::validate,
 };
 
-/// Turns a store's promises into a feed of deltas for each consumer.
+/// Turns a store's replies to ticks into a feed of deltas for each consumer.
 ///
-/// Call [`restart`](Self::restart) when a `Publish` call begins and
-/// [`handle_promise`](Self::handle_promise) for each of its messages. Then call
-/// [`poll_delta`](Self::poll_delta) for each consumer, whenever that consumer can take more.
+/// Call [`restart`](Self::restart) when a store attaches, and [`handle_reply`](Self::handle_reply)
+/// for each of its replies. Consumers read the [feed](Feeding) at their own pace.
 #[derive(Default)]
 pub struct Publisher {
-    /// A policy's position is its group's id. Policies are only ever added.
-    policies: Vec<String>,
     ranges: Ranges,
     feed: Feed,
+    sizes: Sizes,
 }
 
-/// A policy's inactive ranges.
+/// The ranges that follow one policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GroupStatus {
+pub struct PolicyStatus {
     /// The policy's name.
     pub policy: String,
     /// How many ranges follow the timestamp.
@@ -36,85 +32,65 @@ pub struct GroupStatus {
 }
 
 impl Publisher {
-    /// Creates a policy's group, unless it exists.
+    /// A publisher with no policies.
+    pub fn new(sizes: Sizes) -> Self {
+        Self { ranges: Ranges::default(), feed: Feed::new(sizes), sizes }
+    }
+
+    /// Creates a policy's group, unless it exists. Policies are only ever added.
     ///
     /// # Panics
     ///
-    /// Past [`limits::POLICIES`].
+    /// Past [`limits::POLICIES`](closedts_wire::limits::POLICIES).
     pub fn add_policy(&mut self, name: &str) {
-        if self.policies.iter().all(|policy| policy != name) {
-            assert!(self.policies.len() < limits::POLICIES, "too many policies");
-            self.policies.push(name.to_owned());
-            self.ranges.closed.push(Timestamp::NONE);
-            self.publish(self.all_groups(false), &[]);
+        if self.ranges.groups.policy(name).is_none() {
+            self.ranges.groups.add_policy(name);
+            self.publish_groups(false);
         }
     }
 
-    /// Forgets every lease, range and timestamp, and creates each group anew at every consumer.
-    pub fn restart(&mut self) {
-        let closed = vec![Timestamp::NONE; self.policies.len()];
-        self.ranges = Ranges { closed, ..Ranges::default() };
-        self.publish(self.all_groups(true), &[]);
+    /// Forgets every lease, range and timestamp, and creates each group anew at every consumer, so
+    /// that no new member meets an old timestamp. Returns what it had, which takes a while to free.
+    pub fn restart(&mut self) -> impl Send + use<> {
+        let restarted = self.ranges.restarted();
+        let forgotten = std::mem::replace(&mut self.ranges, restarted);
+        self.publish_groups(true);
+        forgotten
     }
 
-    /// Publishes all of a Promise, or none of it. `now` only dates active ranges.
-    pub fn handle_promise(
-        &mut self,
-        promise: api::Promise,
-        now: Timestamp,
-    ) -> Result<(), BadPromise> {
-        let promise = validate(promise, &self.policies, &self.ranges)?;
-        let mut timestamps = Delta::default();
-        for &(policy, closed) in &promise.closed {
-            timestamps.group_mut(GroupId(policy.into())).closed = closed;
-        }
-        let entries = self.ranges.apply(promise, now);
-        self.publish(timestamps, &entries);
-        self.ranges.forget_unused();
+    /// Publishes all of a reply, or none of it. `now` only dates active ranges.
+    pub fn handle_reply(&mut self, reply: TickReply, now: Timestamp) -> Result<(), BadReply> {
+        let reply = validate(reply, &self.ranges)?;
+        let (common, routes) = self.ranges.apply(reply, self.sizes.own_group, now);
+        self.publish(common, routes);
         Ok(())
     }
 
-    /// Adds a consumer. Its first delta is the whole current state.
-    pub fn subscribe(&mut self, consumer: Consumer) -> ConsumerId {
-        self.feed.subscribe(consumer)
-    }
-
-    /// Removes a consumer, and frees what it had yet to get.
-    pub fn unsubscribe(&mut self, id: ConsumerId) {
-        self.feed.unsubscribe(id);
-    }
-
-    /// The consumer's next delta. If it fell behind, that is the newest state of what it missed.
-    pub fn poll_delta(&mut self, id: &ConsumerId) -> Option<Arc<SharedDelta>> {
-        let (consumer, next) = self.feed.pop(id)?;
-        let by_id = &self.ranges.by_id;
-        Some(match next {
-            Next::Change(delta) => delta,
-            Next::Missed(missed) => {
-                self.catch_up(consumer, false, missed.into_iter().map(|id| (id, by_id.get(&id))))
-            }
-            Next::Everything => {
-                self.catch_up(consumer, true, by_id.iter().map(|(&id, range)| (id, Some(range))))
-            }
+    /// Each policy, in the order that they were added.
+    pub fn policies(&self) -> impl Iterator<Item = PolicyStatus> {
+        let groups = &self.ranges.groups;
+        groups.policies().map(|(policy, name)| {
+            let following = groups.iter().filter(|(_, group)| {
+                group.policy == policy && group.state == GroupState::Following
+            });
+            let members = following.map(|(_, group)| group.members).sum();
+            PolicyStatus { policy: name.into(), members, closed: groups.policy_closed(policy) }
         })
     }
 
-    /// Each policy's group.
-    pub fn groups(&self) -> impl Iterator<Item = GroupStatus> {
-        (0..).zip(&self.policies).map(|(index, policy)| GroupStatus {
-            policy: policy.clone(),
-            members: self.ranges.tally.members.get(&index).copied().unwrap_or(0),
-            closed: self.ranges.closed[usize::from(index)],
-        })
-    }
-
-    /// How many ranges follow no group, by reason.
-    pub fn active_counts(&self) -> &BTreeMap<Reason, usize> {
-        &self.ranges.tally.active
+    /// How many ranges do not follow their policy, by reason.
+    pub fn active_counts(&self) -> BTreeMap<Reason, usize> {
+        let mut counts = self.ranges.tally.active.clone();
+        for (_, group) in
+            self.ranges.groups.iter().filter(|(_, group)| group.state == GroupState::Stopped)
+        {
+            *counts.entry(Reason::LeaseExpired).or_default() += group.members;
+        }
+        counts
     }
 
     /// The ranges that the store holds back, the one held longest first.
-    pub fn longest_active(&self) -> impl Iterator<Item = ActiveRange> {
+    pub fn longest_active(&self) -> impl Iterator<Item = HeldRange> {
         self.ranges.tally.longest_active()
     }
 
@@ -123,40 +99,28 @@ impl Publisher {
         self.ranges.leases.len()
     }
 
-    fn publish(&mut self, common: Delta, entries: &[Routed]) {
-        self.feed.publish(common, entries, &self.ranges.audiences, self.ranges.by_id.len());
+    fn publish_groups(&mut self, restart: bool) {
+        let groups = self.ranges.groups().map(|(_, group)| group).collect();
+        self.publish(Delta { restart, groups, ..Delta::default() }, Routes::default());
     }
 
-    fn all_groups(&self, restart: bool) -> Delta {
-        let groups = (0..).zip(&self.policies).zip(&self.ranges.closed);
-        let groups = groups.map(|((id, policy), &closed)| GroupDelta {
-            create: Some(policy.clone()),
-            closed,
-            ..GroupDelta::new(GroupId(id))
-        });
-        Delta { restart, groups: groups.collect(), ..Delta::default() }
-    }
-
-    fn catch_up<'a>(
-        &self,
-        consumer: Consumer,
-        restart: bool,
-        ranges: impl Iterator<Item = (RangeId, Option<&'a Range>)>,
-    ) -> Arc<SharedDelta> {
-        let follows = |range: &&Range| match consumer {
-            Consumer::Local => true,
-            Consumer::Peer(node) => self.ranges.audiences.includes(range.audience, node),
-        };
-        let mut delta = self.all_groups(restart);
-        for (id, range) in ranges {
-            match range.filter(follows) {
-                Some(range) => {
-                    range.state(&self.ranges.closed).for_each(|entry| entry.add_to(&mut delta, id))
-                }
-                None if restart => {}
-                None => Entry::Removed.add_to(&mut delta, id),
-            }
+    fn publish(&mut self, common: Delta, routes: Routes) {
+        let deltas: Vec<_> = routes.deltas(common, self.feed.subscriptions()).collect();
+        for (delta, subscriptions) in
+            deltas.into_iter().filter(|(delta, _)| *delta != Delta::default())
+        {
+            let change = Change::new(Update { restart_all: false, sender: NodeId(0), delta });
+            subscriptions.into_iter().for_each(|to| self.feed.push(to, &change, &self.ranges));
         }
-        SharedDelta::new(delta)
+    }
+}
+
+impl Feeding for Publisher {
+    fn feed(&mut self) -> &mut Feed {
+        &mut self.feed
+    }
+
+    fn catch_up(&mut self, subscription: Subscription) {
+        self.feed.catch_up(subscription, &self.ranges);
     }
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use closedts_wire::{RangeId, Reason, Timestamp};
 use foldhash::HashMap;
 
-use crate::{leases::PolicyIndex, ranges::Standing};
+use crate::ranges::RangeStatus;
 
 /// A range that its store holds back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ActiveRange {
+pub struct HeldRange {
     /// The range.
     pub range: RangeId,
     /// What holds it back now.
@@ -20,9 +20,8 @@ pub struct ActiveRange {
 
 #[derive(Default)]
 pub(crate) struct Tally {
-    pub(crate) members: BTreeMap<PolicyIndex, usize>,
     pub(crate) active: BTreeMap<Reason, usize>,
-    held: HashMap<RangeId, ActiveRange>,
+    held: HashMap<RangeId, HeldRange>,
     by_age: BTreeSet<(Timestamp, RangeId)>,
 }
 
@@ -30,36 +29,31 @@ impl Tally {
     pub(crate) fn moved(
         &mut self,
         range: RangeId,
-        policy: PolicyIndex,
-        (from, to): (Standing, Standing),
+        (from, to): (RangeStatus, RangeStatus),
         now: Timestamp,
     ) {
-        if let Some(count) = self.count(policy, from) {
+        if let Some(count) = self.count(from) {
             *count -= 1;
         }
-        if let Some(count) = self.count(policy, to) {
+        if let Some(count) = self.count(to) {
             *count += 1;
         }
-        if let Standing::Active(reason) = to {
-            let reason = reason.get();
-            let held = self.held.entry(range).or_insert(ActiveRange { range, reason, since: now });
+        if let RangeStatus::Active(reason) = to {
+            let held = self.held.entry(range).or_insert(HeldRange { range, reason, since: now });
             held.reason = reason;
             self.by_age.insert((held.since, range));
-        } else if matches!(from, Standing::Active(_))
+        } else if matches!(from, RangeStatus::Active(_))
             && let Some(held) = self.held.remove(&range)
         {
             self.by_age.remove(&(held.since, range));
         }
     }
 
-    pub(crate) fn longest_active(&self) -> impl Iterator<Item = ActiveRange> {
+    pub(crate) fn longest_active(&self) -> impl Iterator<Item = HeldRange> {
         self.by_age.iter().map(|(_, range)| self.held[range])
     }
 
-    fn count(&mut self, policy: PolicyIndex, standing: Standing) -> Option<&mut usize> {
-        match standing {
-            Standing::Member => Some(self.members.entry(policy).or_default()),
-            _ => Some(self.active.entry(standing.reason()?).or_default()),
-        }
+    fn count(&mut self, status: RangeStatus) -> Option<&mut usize> {
+        Some(self.active.entry(status.reason()?).or_default())
     }
 }

@@ -1,12 +1,14 @@
-use closedts_wire::{Lai, LeaseId, RangeId, Timestamp, api, limits};
+use closedts_wire::{
+    ActiveRange, Declaration, Lai, LeaseId, RangeId, TickReply, Timestamp, limits,
+};
 use foldhash::HashSet;
 
-use crate::{leases::PolicyIndex, ranges::Ranges};
+use crate::{groups::PolicyIndex, ranges::Ranges};
 
-/// Why a Promise was refused. None of it is published.
+/// Why a reply to a tick was refused. None of it is published.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages explain the fields")]
-pub enum BadPromise {
+pub enum BadReply {
     #[error("range {range} names unknown policy {policy:?}")]
     UnknownRangePolicy { range: RangeId, policy: String },
     #[error("`closed` names unknown policy {0:?}")]
@@ -27,39 +29,38 @@ pub enum BadPromise {
     TooManyLeases,
 }
 
-/// A Promise that can be applied without failing. Its active and inactive lists are in id order.
-pub(crate) struct ValidPromise {
-    pub(crate) leases: Vec<api::Lease>,
-    pub(crate) dropped: Vec<u64>,
-    pub(crate) ranges: Vec<(PolicyIndex, api::Range)>,
-    pub(crate) active: Vec<api::ActiveRange>,
-    pub(crate) inactive: Vec<api::InactiveRange>,
+/// A reply that can be applied without failing. Its active and inactive lists are in id order.
+pub(crate) struct ValidReply {
+    pub(crate) leases: Vec<(LeaseId, Timestamp)>,
+    pub(crate) dropped: Vec<RangeId>,
+    pub(crate) declared: Vec<(PolicyIndex, Declaration)>,
+    pub(crate) active: Vec<ActiveRange>,
+    pub(crate) inactive: Vec<(RangeId, Lai)>,
     /// The timestamps that rise.
     pub(crate) closed: Vec<(PolicyIndex, Timestamp)>,
 }
 
-pub(crate) fn validate(
-    promise: api::Promise,
-    policies: &[String],
-    state: &Ranges,
-) -> Result<ValidPromise, BadPromise> {
-    let api::Promise { leases, dropped, ranges, mut active, mut inactive, closed } = promise;
-    active.sort_by_key(|range| range.range_id);
-    radsort::sort_by_key(&mut inactive, |range| range.range_id);
+pub(crate) fn validate(reply: TickReply, state: &Ranges) -> Result<ValidReply, BadReply> {
+    let TickReply { leases, dropped, declared, mut active, mut inactive, closed } = reply;
+    active.sort_by_key(|active| active.range);
+    radsort::sort_by_key(&mut inactive, |(range, _)| range.0);
     let check = Check {
-        policies,
         state,
-        dropped: dropped.iter().copied().map(RangeId).collect(),
-        declared: ranges.iter().map(|range| RangeId(range.range_id)).collect(),
+        dropped: dropped.iter().copied().collect(),
+        declared: declared.iter().map(|declared| declared.range).collect(),
     };
-    check.sizes(&leases, &ranges)?;
-    let ranges = ranges.into_iter().map(|range| check.range(range)).collect::<Result<_, _>>()?;
+    check.sizes(&leases, &declared)?;
+    let declared =
+        declared.into_iter().map(|range| check.declaration(range)).collect::<Result<_, _>>()?;
     disjoint(&active, &inactive)?;
-    check.lais(active.iter().map(|a| (a.range_id, (a.closed != 0).then_some(a.lai))))?;
-    check.lais(inactive.iter().map(|inactive| (inactive.range_id, Some(inactive.lai))))?;
-    // A Promise is a net change, so a range that is named twice is published at its last LAI only.
+    let own_lai = |active: &ActiveRange| {
+        (active.promise.closed != Timestamp::NONE).then_some(active.promise.lai)
+    };
+    check.lais(active.iter().map(|active| (active.range, own_lai(active))))?;
+    check.lais(inactive.iter().map(|&(range, lai)| (range, Some(lai))))?;
+    // A reply is a net change, so a range that is named twice is published at its last LAI only.
     inactive.dedup_by(|later, kept| {
-        let repeated = later.range_id == kept.range_id;
+        let repeated = later.0 == kept.0;
         if repeated {
             *kept = *later;
         }
@@ -67,74 +68,72 @@ pub(crate) fn validate(
     });
     let closed = closed.iter().filter_map(|(name, &given)| check.closed(name, given).transpose());
     let closed = closed.collect::<Result<_, _>>()?;
-    Ok(ValidPromise { leases, dropped, ranges, active, inactive, closed })
+    Ok(ValidReply { leases, dropped, declared, active, inactive, closed })
 }
 
 struct Check<'a> {
-    policies: &'a [String],
     state: &'a Ranges,
     dropped: HashSet<RangeId>,
     declared: HashSet<RangeId>,
 }
 
 impl Check<'_> {
-    fn sizes(&self, leases: &[api::Lease], ranges: &[api::Range]) -> Result<(), BadPromise> {
-        let Ranges { by_id, leases: known, .. } = self.state;
-        if by_id.len() + self.declared.len() > limits::RANGES_PER_SENDER {
-            let added = self
-                .declared
-                .iter()
-                .filter(|id| !by_id.contains_key(id) || self.dropped.contains(id))
-                .count();
-            let gone = self.dropped.iter().filter(|id| by_id.contains_key(id)).count();
-            if by_id.len() + added - gone > limits::RANGES_PER_SENDER {
-                return Err(BadPromise::TooManyRanges);
+    fn sizes(
+        &self,
+        leases: &[(LeaseId, Timestamp)],
+        declared: &[Declaration],
+    ) -> Result<(), BadReply> {
+        let (ranges, known) = (self.state.len(), &self.state.leases);
+        if ranges + self.declared.len() > limits::RANGES_PER_SENDER {
+            let exists = |range: &RangeId| self.state.lai(*range).is_some();
+            let added =
+                self.declared.iter().filter(|id| !exists(id) || self.dropped.contains(id)).count();
+            let gone = self.dropped.iter().filter(|id| exists(id)).count();
+            if ranges + added - gone > limits::RANGES_PER_SENDER {
+                return Err(BadReply::TooManyRanges);
             }
         }
-        if known.len() + leases.len() + ranges.len() > limits::LEASES {
-            let named = leases.iter().map(|l| l.lease_id).chain(ranges.iter().map(|r| r.lease_id));
-            let new: HashSet<_> = named.filter(|&id| !known.contains(LeaseId(id))).collect();
+        if known.len() + leases.len() + declared.len() > limits::LEASES {
+            let named =
+                leases.iter().map(|&(id, _)| id).chain(declared.iter().map(|range| range.lease));
+            let new: HashSet<_> = named.filter(|&id| !known.contains(id)).collect();
             if known.len() + new.len() > limits::LEASES {
-                return Err(BadPromise::TooManyLeases);
+                return Err(BadReply::TooManyLeases);
             }
         }
         Ok(())
     }
 
-    fn range(&self, range: api::Range) -> Result<(PolicyIndex, api::Range), BadPromise> {
-        let id = RangeId(range.range_id);
-        if range.followers.len() > limits::FOLLOWERS {
-            return Err(BadPromise::TooManyFollowers(id));
+    fn declaration(&self, declared: Declaration) -> Result<(PolicyIndex, Declaration), BadReply> {
+        let (range, name) = (declared.range, declared.settings.policy_name());
+        if declared.settings.named_followers().len() > limits::FOLLOWERS {
+            return Err(BadReply::TooManyFollowers(range));
         }
-        match self.policy(&range.policy) {
-            Some(policy) => Ok((policy, range)),
-            None => {
-                Err(BadPromise::UnknownRangePolicy { range: id, policy: shorten(&range.policy) })
-            }
+        match self.state.groups.policy(name) {
+            Some(policy) => Ok((policy, declared)),
+            None => Err(BadReply::UnknownRangePolicy { range, policy: shorten(name) }),
         }
     }
 
     /// Takes (range, LAI) in id order. A range may repeat.
     fn lais(
         &self,
-        named: impl Iterator<Item = (u64, Option<u64>)> + Clone,
-    ) -> Result<(), BadPromise> {
+        named: impl Iterator<Item = (RangeId, Option<Lai>)> + Clone,
+    ) -> Result<(), BadReply> {
         // With nothing else in this loop, the processor overlaps the look-ups' cache misses.
-        let known = named.clone().map(|(id, _)| self.state.by_id.get(&RangeId(id)));
-        let known: Vec<_> = known.map(|range| range.map(|range| range.lai)).collect();
+        let known: Vec<_> = named.clone().map(|(range, _)| self.state.lai(range)).collect();
         let mut previous = None;
-        for ((id, given), known) in named.zip(known) {
-            let range = RangeId(id);
+        for ((range, given), known) in named.zip(known) {
             let last = match previous {
                 Some((repeated, lai)) if repeated == range => lai,
                 _ => known
                     .filter(|_| !self.dropped.contains(&range))
                     .or_else(|| self.declared.contains(&range).then(Lai::default))
-                    .ok_or(BadPromise::Undeclared(range))?,
+                    .ok_or(BadReply::Undeclared(range))?,
             };
-            let given = given.map_or(last, Lai);
+            let given = given.unwrap_or(last);
             if given < last {
-                return Err(BadPromise::LaiWentDown { range, last, given });
+                return Err(BadReply::LaiWentDown { range, last, given });
             }
             previous = Some((range, given));
         }
@@ -144,29 +143,23 @@ impl Check<'_> {
     fn closed(
         &self,
         name: &str,
-        given: u64,
-    ) -> Result<Option<(PolicyIndex, Timestamp)>, BadPromise> {
+        given: Timestamp,
+    ) -> Result<Option<(PolicyIndex, Timestamp)>, BadReply> {
+        let groups = &self.state.groups;
         let policy =
-            self.policy(name).ok_or_else(|| BadPromise::UnknownClosedPolicy(shorten(name)))?;
-        let (last, given) = (self.state.closed[usize::from(policy)], Timestamp(given));
+            groups.policy(name).ok_or_else(|| BadReply::UnknownClosedPolicy(shorten(name)))?;
+        let last = groups.policy_closed(policy);
         if given != Timestamp::NONE && given < last {
-            return Err(BadPromise::TimestampWentDown { policy: name.to_owned(), last, given });
+            return Err(BadReply::TimestampWentDown { policy: name.to_owned(), last, given });
         }
         Ok((given > last).then_some((policy, given)))
     }
-
-    fn policy(&self, name: &str) -> Option<PolicyIndex> {
-        self.policies.iter().position(|policy| policy == name).map(|index| index as PolicyIndex)
-    }
 }
 
-fn disjoint(
-    active: &[api::ActiveRange],
-    inactive: &[api::InactiveRange],
-) -> Result<(), BadPromise> {
-    let is_inactive = |id: &u64| inactive.binary_search_by_key(id, |range| range.range_id).is_ok();
-    let both = active.iter().map(|range| range.range_id).find(is_inactive);
-    both.map_or(Ok(()), |id| Err(BadPromise::InBothLists(RangeId(id))))
+fn disjoint(active: &[ActiveRange], inactive: &[(RangeId, Lai)]) -> Result<(), BadReply> {
+    let is_inactive = |id: &RangeId| inactive.binary_search_by_key(id, |&(range, _)| range).is_ok();
+    let both = active.iter().map(|active| active.range).find(is_inactive);
+    both.map_or(Ok(()), |range| Err(BadReply::InBothLists(range)))
 }
 
 /// An error travels in an HTTP/2 header, which has a size limit.

@@ -2,6 +2,7 @@
 //! An argument runs only the benchmarks whose names contain it.
 
 use std::{
+    future::ready,
     hint::black_box,
     pin::Pin,
     process::Command,
@@ -10,8 +11,6 @@ use std::{
 };
 
 use closedts_node::{Lai, NodeId, RangeId, Timestamp};
-use closedts_receiver::AppliedWrite;
-use closedts_sender::Consumer;
 use closedts_tests::{
     cluster::{PATIENCE, Sidecar, Signal, binary, cluster, eventually},
     pipeline::{Pair, publisher},
@@ -20,8 +19,10 @@ use closedts_tests::{
     store::{Publish, RUNTIME, Report, block_on, read},
 };
 use closedts_wire::{
-    Change,
+    AppliedWrite, AppliedWrites, Delta,
     api::{self, verdict::Outcome},
+    feed::{Consumer, Feeding},
+    limits,
 };
 use futures_util::{FutureExt, StreamExt, stream};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
@@ -30,10 +31,11 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 const MILLION: u64 = 1_000_000;
 
 fn main() {
-    let benchmarks: [(&str, fn()); 10] = [
+    let benchmarks: [(&str, fn()); 11] = [
         ("restart", restarted_receiver),
         ("peers", many_peers),
         ("renewals", renewals),
+        ("lapse", lapse),
         ("check", check),
         ("waiters", waiters),
         ("moves", lease_moves),
@@ -104,32 +106,34 @@ fn many_peers() {
     let ranges = ranges(MILLION);
     for peers in [2, 100] {
         let (mut publisher, mut rng) = (publisher(), SmallRng::seed_from_u64(2));
-        let consumers: Vec<_> =
-            (0..peers).map(|peer| publisher.subscribe(Consumer::Peer(NodeId(peer)))).collect();
-        let mut declared = lead(ranges.iter().copied()).0;
-        for range in &mut declared.ranges {
+        let consumers: Vec<_> = (0..peers)
+            .map(|peer| publisher.feed().subscribe(Consumer::Peer(NodeId(peer))))
+            .collect();
+        let mut declared = lead(ranges.iter().copied());
+        for range in &mut declared.0.ranges {
             let first = rng.random_range(0..peers);
             range.followers = vec![first, (first + rng.random_range(1..peers)) % peers, u64::MAX];
         }
         let (mut round, mut sent) = (0, (0, 0));
-        let mut tick = |promise| {
-            publisher.handle_promise(promise, Timestamp::NONE).unwrap();
-            let deltas: Vec<_> =
-                consumers.iter().filter_map(|consumer| publisher.poll_delta(consumer)).collect();
-            let bytes = deltas
-                .iter()
-                .flat_map(|delta| delta.bodies())
-                .map(|body| body.len())
-                .sum::<usize>();
-            sent = (deltas.iter().map(|delta| delta.delta().entries()).sum::<usize>(), bytes);
+        let mut tick = |reply| {
+            publisher.handle_reply(reply, Timestamp::NONE).unwrap();
+            sent = (0, 0);
+            for &consumer in &consumers {
+                while let Some(change) = publisher.poll_change(consumer) {
+                    let frames = change.frames(limits::FRAME_ENTRIES);
+                    sent.0 += change.update().delta.entries();
+                    sent.1 += frames.iter().map(|body| body.len()).sum::<usize>();
+                }
+            }
         };
-        tick(declared);
+        tick(declared.into_reply());
         let took = median(21, || {
             round += 1;
             let changed = ranges.iter().skip(round).step_by(100);
             let promise = changed
                 .fold(close(round as u64), |draft, &(range, lai)| draft.inactive(range, lai + 3));
-            time(|| tick(promise.0))
+            let reply = promise.into_reply();
+            time(|| tick(reply))
         });
         println!(
             "peers: with {peers}, a tick of 10,000 changes sends {} entries in {} bytes, and takes {took:.2?}",
@@ -155,6 +159,29 @@ fn renewals() {
         });
         println!(
             "renewals: a tick with 333 of them takes {took:.1?} among {leases} per-range leases, and names no range"
+        );
+    }
+}
+
+/// From the store's reply, through the codec, to a follower's table.
+fn lapse() {
+    for count in [10, 5 * MILLION] {
+        let mut pair = Pair::new([(count, 1)]);
+        pair.send(lead((1..=count).map(|range| (range, 1))).close(100));
+        let (mut now, mut entries) = (100, 0);
+        let took = median(201, || {
+            now += 100;
+            let (lapses, returns) = (close(now).lease(1, now), close(now + 1).lease(1, now + 2));
+            time(|| {
+                let mut deltas = pair.send(lapses);
+                assert!(pair.closed(count) < now);
+                deltas.extend(pair.send(returns));
+                assert_eq!(pair.closed(count), now + 1);
+                entries = deltas.iter().map(Delta::entries).sum();
+            })
+        });
+        println!(
+            "lapse: a shared lease over {count} ranges lapses and returns in {took:.1?}, with {entries} range entries"
         );
     }
 }
@@ -315,15 +342,12 @@ fn streams() {
             .take(100_000)
             .map(|(range, _)| api::CheckRequest { reads: vec![read(range, 100)], wait: None });
         let streamed = time(|| {
-            block_on(async {
-                receiver
-                    .check_stream(stream::iter(checks))
-                    .await
-                    .unwrap()
-                    .into_inner()
-                    .count()
-                    .await
-            })
+            let responses = block_on(receiver.check_stream(stream::iter(checks))).unwrap();
+            let served = responses.into_inner().filter(|response| {
+                let verdicts = &response.as_ref().unwrap().verdicts;
+                ready(verdicts.iter().map(api::Verdict::outcome).eq([Outcome::Serve]))
+            });
+            assert_eq!(block_on(served.count()), 100_000);
         });
         println!(
             "streams: over {count} ranges, Negotiate takes {negotiate:.1?}, Follow's first state {follow:.1?}, a Promise to its Watch item {watch:.1?}, and a streamed Check {:.1?}",
@@ -338,7 +362,7 @@ fn audit() {
         let (mut pair, mut round) = (Pair::new(ranges.iter().copied()), 0);
         pair.send(lead(ranges.iter().copied()));
         if on {
-            pair.follower.feed.start_audit();
+            pair.follower.receiver.start_audit();
         }
         let took = median(41, || {
             round += 1;
@@ -356,8 +380,9 @@ fn audit() {
                 lai: Lai(lai),
                 timestamp: Timestamp(round),
             };
+            let writes = AppliedWrites { writes: changed().map(write).collect(), skipped: 0 };
             time(|| {
-                changed().for_each(|changed| pair.follower.feed.audit(write(changed)));
+                pair.follower.receiver.audit(&writes);
                 pair.send(promise)
             })
         });

@@ -1,13 +1,15 @@
 //! What must hold for any input. cargo-fuzz and the seeded tests both run these.
 
-use std::iter::from_fn;
+use std::{collections::BTreeMap, iter::from_fn};
 
 use arbitrary::{Result, Unstructured};
-use closedts_receiver::{AppliedWrite, Feed, Ingest};
-use closedts_sender::{Consumer, Publisher};
+use closedts_receiver::{Ingest, Origin, Receiver, Statement};
+use closedts_sender::Publisher;
 use closedts_wire::{
-    Change, Delta, GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Reason, Timestamp, api,
+    AppliedWrite, AppliedWrites, Delta, GroupDelta, GroupId, Interner, Lai, NodeId, Promise,
+    RangeId, Reason, Sizes, Timestamp, api,
     codec::{Decoder, Message},
+    feed::{Consumer, Feeding, Source},
     limits,
 };
 use prost::Message as _;
@@ -26,76 +28,112 @@ pub fn frames(input: &[u8]) {
 
 /// Under any frames, no closed timestamp goes down, a copy agrees, and all is freed in the end.
 pub fn table(input: &[u8]) {
-    let (mut feed, mut copy, mut input) =
-        (Feed::default(), Ingest::default(), Unstructured::new(input));
-    let (table, follower) = (feed.ingest().table().clone(), feed.subscribe());
-    feed.start_audit();
+    let (mut copy, mut input) = (Ingest::default(), Unstructured::new(input));
+    let mut receiver = Receiver::new(Ingest::default(), sizes(&mut input).unwrap_or_default());
+    let (table, call) =
+        (receiver.ingest().table().clone(), receiver.feed().subscribe(Consumer::Local));
+    receiver.start_audit();
     while !input.is_empty() {
         let before: Vec<_> =
             table.replicas().map(|replica| (replica, table.closed(replica))).collect();
-        _ = table_step(&mut feed, &mut input);
+        _ = table_step(&mut receiver, &mut input);
         assert!(
             before
                 .into_iter()
                 .all(|(replica, was)| table.closed(replica).is_none_or(|now| Some(now) >= was))
         );
-        for update in from_fn(|| feed.poll_update(&follower)) {
-            copy.handle_update(api::Update::from(&*update).try_into().unwrap()).unwrap();
+        // The copy often falls behind, and takes only a part of what it has missed.
+        let wanted = if input.len() % 4 == 0 { usize::MAX } else { input.len() % 3 };
+        let mut taken = 0;
+        for change in from_fn(|| receiver.poll_change(call)).take(wanted) {
+            copy.handle_update(api::Update::from(change.update()).try_into().unwrap()).unwrap();
+            taken += 1;
         }
-        assert!(copy.groups().eq(feed.ingest().groups()));
+        if taken < wanted {
+            assert!(copy.groups().eq(receiver.ingest().groups()));
+            assert_eq!(statements(&copy), statements(receiver.ingest()));
+        }
     }
-    (0..2).for_each(|sender| feed.restart(NodeId(sender)));
+    (0..2).for_each(|sender| receiver.restart(NodeId(sender)));
     table.replicas().for_each(|replica| drop(table.remove(replica)));
-    while feed.ingest().needs_sweep() {
-        feed.sweep();
+    while receiver.ingest().needs_sweep() {
+        receiver.sweep();
     }
     assert_eq!(table.ranges(), 0);
 }
 
-/// Any Promise is refused whole, or gives deltas that a table accepts and that keep it in step.
+/// Any reply is refused whole, or gives deltas that a table accepts and that keep it in step.
 pub fn promises(input: &[u8]) {
-    let (mut publisher, mut input) = (Publisher::default(), Unstructured::new(input));
+    let (mut interner, mut input) = (Interner::default(), Unstructured::new(input));
+    let mut publisher = Publisher::new(sizes(&mut input).unwrap_or_default());
     POLICIES[..2].iter().for_each(|policy| publisher.add_policy(policy));
     let mut consumers = [Consumer::Local, Consumer::Peer(NodeId(1))]
-        .map(|who| (publisher.subscribe(who), Ingest::default()));
+        .map(|who| (publisher.feed().subscribe(who), Ingest::default()));
     while !input.is_empty() {
-        let before: Vec<_> = publisher.groups().collect();
-        if publisher
-            .handle_promise(promise(&mut input).unwrap_or_default(), Timestamp::NONE)
-            .is_err()
-        {
-            assert!(publisher.groups().eq(before));
+        let before: Vec<_> = publisher.policies().collect();
+        let reply = promise(&mut input).unwrap_or_default().into_reply(&mut interner);
+        if publisher.handle_reply(reply, Timestamp::NONE).is_err() {
+            assert!(publisher.policies().eq(before));
         }
-        // The peer often falls behind.
-        for (id, ingest) in consumers.iter_mut().take(1 + usize::from(input.len() % 16 == 0)) {
-            while let Some(shared) = publisher.poll_delta(id) {
-                ingest.handle_delta(NodeId(0), shared.delta().clone()).unwrap();
+        // The peer often falls behind, and takes only a part of what it has missed.
+        let wanted = [usize::MAX, (input.len() % 16).saturating_sub(12)];
+        for ((subscription, ingest), wanted) in consumers.iter_mut().zip(wanted) {
+            for change in from_fn(|| publisher.poll_change(*subscription)).take(wanted) {
+                ingest.handle_delta(NodeId(0), change.update().delta.clone()).unwrap();
             }
         }
-        let received = consumers[0].1.groups().map(|group| (group.members, group.closed));
-        assert!(received.eq(publisher.groups().map(|group| (group.members, group.closed))));
+        let received = consumers[0].1.policies().map(|policy| (policy.members, policy.closed));
+        assert!(received.eq(publisher.policies().map(|policy| (policy.members, policy.closed))));
     }
+}
+
+/// What each sender now says of the ranges that [`id`] gives. `Follow` does not say why a group stands.
+fn statements(ingest: &Ingest) -> BTreeMap<(u64, NodeId), Option<Promise>> {
+    let of_range = |range| {
+        ingest.origins(RangeId(range)).into_iter().filter_map(move |origin| match origin {
+            Origin::Sender(sender, Statement::Member(_, promise) | Statement::Stopped(promise)) => {
+                Some(((range, sender), Some(promise)))
+            }
+            Origin::Sender(sender, Statement::Active(_)) => Some(((range, sender), None)),
+            Origin::Kept(_) => None,
+        })
+    };
+    [u64::MAX, 0, 1, 2, 3].into_iter().flat_map(of_range).collect()
+}
+
+fn sizes(input: &mut Unstructured) -> Result<Sizes> {
+    let mut size = || input.choose(&[1, 2, 3, 4, 256]).copied();
+    Ok(Sizes {
+        catch_up_frame: size()?,
+        queued_changes: size()?,
+        missed_removals: size()?,
+        own_group: size()?,
+        ..Sizes::default()
+    })
 }
 
 fn over_the_wire(message: Message) -> Message {
     Decoder::default().decode(message.encode().remove(0)).unwrap().unwrap()
 }
 
-fn table_step(feed: &mut Feed, input: &mut Unstructured) -> Result<()> {
+fn table_step(receiver: &mut Receiver, input: &mut Unstructured) -> Result<()> {
     let (table, range, promise) =
-        (feed.ingest().table().clone(), RangeId(id(input)?), pair(input)?);
+        (receiver.ingest().table().clone(), RangeId(id(input)?), pair(input)?);
     match input.int_in_range(0..=9)? {
         0 | 1 => _ = table.report(range, promise),
         2 => _ = table.replica(range).map(|replica| table.remove(replica)),
-        3 => feed.sweep(),
-        4 => feed.audit(AppliedWrite { range, lai: promise.lai, timestamp: promise.closed }),
+        3 => receiver.sweep(),
+        4 => {
+            let write = AppliedWrite { range, lai: promise.lai, timestamp: promise.closed };
+            receiver.audit(&AppliedWrites { writes: vec![write], skipped: 0 });
+        }
         kind => {
             let raw = (kind == 5).then(|| {
                 Decoder::default().decode(input.arbitrary::<Vec<u8>>().ok()?.into()).ok()?
             });
             let message = raw.flatten().unwrap_or(over_the_wire(Message::Delta(delta(input)?)));
             if let Message::Delta(delta) = message {
-                _ = feed.handle_delta(NodeId(input.int_in_range(0..=1)?), delta);
+                _ = receiver.handle_delta(NodeId(input.int_in_range(0..=1)?), delta);
             }
         }
     }
@@ -110,6 +148,7 @@ fn delta(input: &mut Unstructured) -> Result<Delta> {
             added: few(input, |input| Ok((RangeId(id(input)?), Lai(number(input)?))))?,
             advanced: few(input, |input| Ok((RangeId(id(input)?), number(input)?)))?,
             closed: Timestamp(number(input)?),
+            lease_expired: input.arbitrary()?,
         })
     };
     Ok(Delta {

@@ -9,11 +9,12 @@ use std::{
     task::Wake,
 };
 
-use closedts_receiver::{Feed, Read, Refusal, Table};
-use closedts_sender::{BadPromise, Consumer, ConsumerId, Publisher};
+use closedts_receiver::{Ingest, Read, Receiver, Refusal, Table};
+use closedts_sender::{BadReply, Publisher};
 use closedts_wire::{
-    Delta, Lai, NodeId, Promise, RangeId, Timestamp,
-    codec::{Decoder, Encoder, Message, SharedDelta},
+    Delta, Lai, NodeId, Promise, RangeId, Sizes, Timestamp, Update, api,
+    codec::{Decoder, Encoder, Message},
+    feed::{Change, Consumer, Feeding, Subscription},
 };
 use prost::bytes::Bytes;
 
@@ -29,8 +30,8 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn send(&mut self, delta: &SharedDelta) {
-        for body in delta.bodies() {
+    pub fn send(&mut self, change: &Change, frame_entries: usize) {
+        for body in change.frames(frame_entries) {
             let frame = Bytes::from([&self.encoder.header(body)[..], body].concat());
             self.bytes += frame.len();
             self.frames.push_back(frame.slice(4..));
@@ -45,8 +46,31 @@ impl Wire {
     }
 }
 
+/// Sizes that a handful of ranges cross. `small` gives a number from 1 to 4.
+pub fn tiny_sizes(mut small: impl FnMut() -> usize) -> Sizes {
+    Sizes {
+        batch: small(),
+        frame: small(),
+        catch_up_frame: small(),
+        queued_changes: small(),
+        missed_removals: small(),
+        own_group: small(),
+        ..Sizes::default()
+    }
+}
+
+/// The next item of a `Follow` call, as the store gets it.
+pub fn next_update(receiver: &mut Receiver, call: Subscription) -> Option<Update> {
+    let change = receiver.poll_change(call)?;
+    Some(api::Update::from(change.update()).try_into().unwrap())
+}
+
 pub fn publisher() -> Publisher {
-    let mut publisher = Publisher::default();
+    publisher_with(Sizes::default())
+}
+
+pub fn publisher_with(sizes: Sizes) -> Publisher {
+    let mut publisher = Publisher::new(sizes);
     publisher.add_policy(REGIONAL);
     publisher.add_policy(GLOBAL);
     publisher
@@ -55,12 +79,16 @@ pub fn publisher() -> Publisher {
 /// A node's table, and what a test needs to play its store.
 #[derive(Default)]
 pub struct Follower {
-    pub feed: Feed,
+    pub receiver: Receiver,
 }
 
 impl Follower {
+    pub fn new(sizes: Sizes) -> Self {
+        Self { receiver: Receiver::new(Ingest::with_capacity(sizes.table_ranges), sizes) }
+    }
+
     pub fn table(&self) -> &Arc<Table> {
-        self.feed.ingest().table()
+        self.receiver.ingest().table()
     }
 
     pub fn applied(&self, range: u64, lai: u64) {
@@ -83,8 +111,8 @@ impl Follower {
     }
 
     pub fn sweep(&mut self) {
-        while self.feed.ingest().needs_sweep() {
-            self.feed.sweep();
+        while self.receiver.ingest().needs_sweep() {
+            self.receiver.sweep();
         }
     }
 }
@@ -92,8 +120,11 @@ impl Follower {
 /// A sender's stream to one follower.
 pub struct Stream {
     sender: NodeId,
-    pub consumer: ConsumerId,
+    pub subscription: Subscription,
+    frame_entries: usize,
     pub wire: Wire,
+    /// The parts on their way to the sender's own table, for which nothing is encoded.
+    local: Option<VecDeque<Delta>>,
 }
 
 impl Stream {
@@ -101,23 +132,40 @@ impl Stream {
         let consumer = if from == to { Consumer::Local } else { Consumer::Peer(NodeId(to)) };
         Self {
             sender: NodeId(from),
-            consumer: publisher.subscribe(consumer),
+            subscription: publisher.feed().subscribe(consumer),
+            frame_entries: Sizes::default().frame,
             wire: Wire::default(),
+            local: (from == to).then(VecDeque::new),
         }
     }
 
+    pub fn with_frame(self, frame_entries: usize) -> Self {
+        Self { frame_entries, ..self }
+    }
+
     /// Delivers the next frame, and returns what it said.
-    pub fn step(&mut self, publisher: &mut Publisher, feed: &mut Feed) -> Option<Delta> {
-        let delta = self.wire.receive().or_else(|| {
-            self.wire.send(&*publisher.poll_delta(&self.consumer)?);
-            self.wire.receive()
+    pub fn step(&mut self, publisher: &mut Publisher, receiver: &mut Receiver) -> Option<Delta> {
+        let delta = self.receive().or_else(|| {
+            self.send(&*publisher.poll_change(self.subscription)?);
+            self.receive()
         })?;
-        feed.handle_delta(self.sender, delta.clone()).unwrap();
+        receiver.handle_delta(self.sender, delta.clone()).unwrap();
         Some(delta)
     }
 
-    pub fn flush(&mut self, publisher: &mut Publisher, feed: &mut Feed) -> Vec<Delta> {
-        std::iter::from_fn(|| self.step(publisher, feed)).collect()
+    pub fn flush(&mut self, publisher: &mut Publisher, receiver: &mut Receiver) -> Vec<Delta> {
+        std::iter::from_fn(|| self.step(publisher, receiver)).collect()
+    }
+
+    fn send(&mut self, change: &Change) {
+        match &mut self.local {
+            Some(parts) => parts.extend(change.update().delta.clone().split(self.frame_entries)),
+            None => self.wire.send(change, self.frame_entries),
+        }
+    }
+
+    fn receive(&mut self) -> Option<Delta> {
+        self.local.as_mut().map_or_else(|| self.wire.receive(), VecDeque::pop_front)
     }
 }
 
@@ -131,9 +179,14 @@ pub struct Pair {
 impl Pair {
     /// The follower has applied these (range, LAI).
     pub fn new(replicas: impl IntoIterator<Item = (u64, u64)>) -> Self {
-        let (mut publisher, follower) = (publisher(), Follower::default());
+        Self::with_sizes(Sizes::default(), replicas)
+    }
+
+    pub fn with_sizes(sizes: Sizes, replicas: impl IntoIterator<Item = (u64, u64)>) -> Self {
+        let (mut publisher, follower) = (publisher_with(sizes), Follower::new(sizes));
         replicas.into_iter().for_each(|(range, lai)| follower.applied(range, lai));
-        let mut pair = Self { stream: Stream::new(&mut publisher, 1, 2), publisher, follower };
+        let stream = Stream::new(&mut publisher, 1, 2).with_frame(sizes.frame);
+        let mut pair = Self { stream, publisher, follower };
         pair.flush();
         pair
     }
@@ -145,12 +198,12 @@ impl Pair {
         self.flush()
     }
 
-    pub fn publish(&mut self, draft: Draft) -> Result<(), BadPromise> {
-        self.publisher.handle_promise(draft.0, Timestamp::NONE)
+    pub fn publish(&mut self, draft: Draft) -> Result<(), BadReply> {
+        self.publisher.handle_reply(draft.into_reply(), Timestamp::NONE)
     }
 
     pub fn flush(&mut self) -> Vec<Delta> {
-        self.stream.flush(&mut self.publisher, &mut self.follower.feed)
+        self.stream.flush(&mut self.publisher, &mut self.follower.receiver)
     }
 
     #[track_caller]

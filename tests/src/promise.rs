@@ -1,6 +1,6 @@
-//! Builds a Promise in one line.
+//! Builds a store's reply to a tick in one line, as the gRPC message or as the plain type.
 
-use closedts_wire::{Reason, api};
+use closedts_wire::{Interner, Reason, TickReply, api};
 
 pub const REGIONAL: &str = "regional";
 pub const GLOBAL: &str = "global";
@@ -25,6 +25,10 @@ pub fn close(timestamp: u64) -> Draft {
 }
 
 impl Draft {
+    pub fn into_reply(self) -> TickReply {
+        self.0.into_reply(&mut Interner::default())
+    }
+
     pub fn lease(mut self, lease_id: u64, expiration: u64) -> Self {
         self.0.leases.push(api::Lease { lease_id, expiration });
         self
@@ -58,7 +62,7 @@ impl Draft {
     pub fn active_at(mut self, range_id: u64, lai: u64, closed: u64) -> Self {
         self.0.active.push(api::ActiveRange {
             range_id,
-            reason: Reason::WriteInFlight.into(),
+            reason: Reason::WriteInFlight as i32,
             lai,
             closed,
         });

@@ -97,7 +97,7 @@ impl Proxy {
     pub fn udp(target: SocketAddr, there: &Path, back: &Path) -> Self {
         let bind = || Arc::new(block_on(UdpSocket::bind((own_host(), 0))).unwrap());
         let (front, rear) = (bind(), bind());
-        let (mut there, mut back) = (Lane::new(there, &rear), Lane::new(back, &front));
+        let (mut there, mut back) = (Direction::new(there, &rear), Direction::new(back, &front));
         let address = front.local_addr().unwrap();
         let task = RUNTIME.spawn(async move {
             let (mut client, mut request, mut reply) = (None, [0; 2048], [0; 2048]);
@@ -131,13 +131,13 @@ impl Proxy {
     }
 }
 
-struct Lane {
+struct Direction {
     path: Path,
     socket: Arc<UdpSocket>,
     free_at: Instant,
 }
 
-impl Lane {
+impl Direction {
     fn new(path: &Path, socket: &Arc<UdpSocket>) -> Self {
         Self { path: path.clone(), socket: socket.clone(), free_at: Instant::now() }
     }

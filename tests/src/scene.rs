@@ -6,7 +6,7 @@ use closedts_node::{
     Applied, Command, Lease, LeaseRecord, LeaseRequest, Node, NodeId, Range, RangeId, RangeState,
     Rejected, Settings, Timestamp,
 };
-use closedts_wire::api;
+use closedts_wire::TickReply;
 
 use crate::network::Network;
 
@@ -89,8 +89,8 @@ impl Scene {
         [A, B, C].into_iter().for_each(|host| self.network.set_wall(host, at(now)));
     }
 
-    /// Returns what A promised.
-    pub fn tick(&mut self, now: u64) -> api::Promise {
+    /// Returns A's reply.
+    pub fn tick(&mut self, now: u64) -> TickReply {
         self.set_time(now);
         self.network.tick_all().remove(0)
     }

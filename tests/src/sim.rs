@@ -2,7 +2,8 @@
 //!
 //! The node library, the sender, the codec and the table are the real ones. The store around them
 //! is a toy: a range's log is a list, and a replica's data is how many of each key's writes it has.
-//! A failed check panics.
+//! Half of the seeds cut work into tiny batches and frames, and a third of the hosts embed their
+//! transport. A failed check panics.
 
 mod admin;
 mod clients;
@@ -21,6 +22,7 @@ use closedts_node::{
     Command, LeaseRecord, LeaseRequest, Node, NodeId, Range, RangeId, RangeState, Read, Settings,
     Snapshot, Timestamp,
 };
+use closedts_wire::Sizes;
 use rand::{RngExt, SeedableRng, distr::weighted::WeightedIndex, rngs::Xoshiro256PlusPlus};
 
 use self::{
@@ -29,7 +31,8 @@ use self::{
     oracle::Oracle,
 };
 use crate::{
-    network::Network,
+    network::{Mode, Network},
+    pipeline::tiny_sizes,
     promise::{GLOBAL, REGIONAL},
 };
 
@@ -92,13 +95,13 @@ struct World {
     partial_followers: bool,
     network: Network,
     stores: Vec<Store>,
-    logs: BTreeMap<RangeId, Vec<Entry>>,
+    logs: BTreeMap<RangeId, Vec<LogEntry>>,
     /// Each range that exists, with all of its log applied.
     latest: BTreeMap<RangeId, Data>,
     /// The last state of each range that was merged away.
     merged: BTreeMap<RangeId, RangeState>,
     records: Vec<LeaseRecord>,
-    proposals: Vec<Entry>,
+    proposals: Vec<LogEntry>,
     lease_requests: Vec<LeaseRequest>,
     next_id: u64,
     oracle: Oracle,
@@ -109,7 +112,7 @@ struct World {
 struct Store {
     replicas: BTreeMap<RangeId, Replica>,
     evaluating: Vec<Evaluating>,
-    proposed: Vec<Entry>,
+    proposed: Vec<LogEntry>,
     acknowledgements: Vec<Acknowledgement>,
     readers: Vec<Reader>,
     /// Until then it applies and renews nothing.
@@ -137,7 +140,7 @@ struct Data {
 }
 
 #[derive(Clone)]
-struct Entry {
+struct LogEntry {
     id: u64,
     command: Command,
     /// The key that it writes, or splits at.
@@ -160,8 +163,10 @@ pub fn run(seed: u64) -> (Counts, u64) {
         step(&mut world, host);
         world.read_at_the_edge(host);
         world.check_clock(host);
+        world.network.check_invariants();
     }
     world.heal();
+    world.counts.insert("group stopped by its lease", world.network.groups_stopped);
     (world.counts, world.oracle.digest)
 }
 
@@ -194,13 +199,17 @@ impl World {
             _ => ClockFaults::Steps,
         };
         let steady_from = (clock_faults != ClockFaults::Undetected).then_some(now);
+        let is_tiny = rng.random();
+        let sizes = if is_tiny { tiny_sizes(|| rng.random_range(1..=4)) } else { Sizes::default() };
+        let mode = |_| if rng.random_ratio(1, 3) { Mode::Embedded } else { Mode::Sidecar };
+        let modes: Vec<_> = (0..size).map(mode).collect();
         let mut world = Self {
             now,
             clock_faults,
             clock_errors: (0..size).map(|_| ClockError::default()).collect(),
             carry_closed: rng.random(),
             partial_followers: rng.random_ratio(1, 4),
-            network: Network::new(size, MAX_OFFSET, [Duration::ZERO; 2], steady_from),
+            network: Network::mixed(&modes, sizes, MAX_OFFSET, steady_from),
             stores: (0..size).map(|_| Store::default()).collect(),
             logs: [(id, Vec::new())].into(),
             latest: [(id, first.clone())].into(),
@@ -229,26 +238,40 @@ impl World {
     }
 
     fn tick(&mut self, host: usize) {
-        self.network.close(host);
-        self.count("tick");
+        let replies = self.network.close(host).len();
+        self.count(if replies > 1 { "tick with several replies" } else { "tick" });
         for to in 0..self.stores.len() {
             if self.stores[to].stalled_until <= self.now && self.rng.random_ratio(3, 4) {
-                self.network.flush(host, to);
-                self.read_at_the_edge(to);
+                self.deliver_some(host, to);
             }
+        }
+    }
+
+    /// Mostly all that waits. Otherwise a few frames, so that the next tick falls within a catch-up.
+    fn deliver_some(&mut self, from: usize, to: usize) {
+        if self.rng.random_ratio(3, 4) {
+            self.network.flush(from, to);
+            return self.read_at_the_edge(to);
+        }
+        for _ in 0..self.rng.random_range(1..=4) {
+            self.network.deliver(from, to);
+            self.network.follow(to);
+            self.read_at_the_edge(to);
         }
     }
 
     /// One stage of a tick, so that anything can happen between two stages.
     fn tick_in_part(&mut self, host: usize) {
         let from = self.any_host();
-        match self.rng.random_range(0..5) {
+        match self.rng.random_range(0..7) {
             0 => self.network.begin_tick(host),
             1 => _ = self.network.answer(host),
             2 => self.network.publish(host),
             3 if self.stores[host].stalled_until <= self.now => {
                 _ = self.network.deliver(from, host)
             }
+            4 if self.network.catch_up_stream(from, host) => self.count("catch-up frame, stream"),
+            5 if self.network.catch_up_follow(host) => self.count("catch-up frame, Follow"),
             _ => _ = self.network.follow(host),
         }
     }
@@ -276,8 +299,7 @@ impl World {
             1 => self.network.detach(host),
             _ => {
                 self.audit(host);
-                self.network.restart_sidecar(host);
-                true
+                self.network.restart_sidecar(host)
             }
         };
         if happened {
@@ -291,6 +313,7 @@ impl World {
     }
 
     fn restart_node(&mut self, host: usize) {
+        self.audit(host);
         let Store { replicas, .. } = std::mem::take(&mut self.stores[host]);
         self.start_node_anew(host);
         for replica in replicas.into_values() {
@@ -316,7 +339,11 @@ impl World {
                 served += data.span.len() as u64;
             }
         }
-        *self.counts.entry("follower read").or_default() += served;
+        let event = match self.network.hosts[host].mode {
+            Mode::Sidecar => "follower read",
+            Mode::Embedded => "follower read, embedded",
+        };
+        *self.counts.entry(event).or_default() += served;
     }
 
     fn open(&mut self, host: usize, data: Data) {

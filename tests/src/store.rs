@@ -4,7 +4,7 @@ use std::{sync::LazyLock, time::Duration};
 
 use closedts_wire::{
     api::{self, receiver_client::ReceiverClient, sender_client::SenderClient},
-    limits, socket,
+    grpc, limits,
 };
 use tokio::{runtime::Runtime, sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -39,7 +39,7 @@ pub fn read(range_id: u64, timestamp: u64) -> api::Read {
 
 impl Sidecar {
     pub fn store(&self) -> Store {
-        Store(block_on(socket::endpoint(&self.socket()).unwrap().connect()).unwrap())
+        Store(block_on(grpc::endpoint(&self.socket()).unwrap().connect()).unwrap())
     }
 }
 

@@ -1,31 +1,29 @@
 //! The auditor. The simulator and the fault run show that it raises no false alarm.
 
-use closedts_receiver::{AppliedWrite, Findings};
+use closedts_receiver::Findings;
 use closedts_tests::{
     pipeline::{Pair, Stream, publisher},
     promise::{Draft, close, lead},
 };
-use closedts_wire::{Lai, RangeId, Timestamp, limits};
+use closedts_wire::{AppliedWrite, AppliedWrites, Lai, RangeId, Timestamp, limits};
 
 /// Range 7 has closed 100 at LAI 5.
 fn audited() -> Pair {
     let mut pair = Pair::new([(7, 5)]);
-    pair.follower.feed.start_audit();
+    pair.follower.receiver.start_audit();
     pair.send(lead([(7, 5)]).close(100));
     pair
 }
 
 fn write(pair: &mut Pair, range: u64, lai: u64, at: u64) {
-    pair.follower.feed.audit(AppliedWrite {
-        range: RangeId(range),
-        lai: Lai(lai),
-        timestamp: Timestamp(at),
-    });
+    let write = AppliedWrite { range: RangeId(range), lai: Lai(lai), timestamp: Timestamp(at) };
+    pair.follower.receiver.audit(&AppliedWrites { writes: vec![write], skipped: 0 });
 }
 
 /// (violations, checked, unchecked, pending)
 fn counts(pair: &Pair) -> (u64, u64, u64, usize) {
-    let Findings { violations, checked, unchecked, pending, .. } = *pair.follower.feed.findings();
+    let Findings { violations, checked, unchecked, pending, .. } =
+        *pair.follower.receiver.findings();
     (violations, checked, unchecked, pending)
 }
 
@@ -52,7 +50,7 @@ fn a_broken_promise_is_named_once_whichever_arrives_first_and_verdicts_do_not_ch
         }
         let named =
             "range 7: node 1 promised no write at or below 150 after LAI 5, but LAI 6 wrote at 150";
-        assert_eq!(pair.follower.feed.findings().recent[0].to_string(), named);
+        assert_eq!(pair.follower.receiver.findings().recent[0].to_string(), named);
         assert_eq!((counts(&pair), pair.closed(7)), ((1, 0, 0, 0), unaudited.closed(7)));
     }
 }
@@ -78,7 +76,7 @@ fn it_says_how_much_it_could_not_check_and_stays_bounded() {
     assert_eq!(counts(&pair), (0, 0, 11, limits::AUDITED_RANGES));
     (0..limits::AUDITED_WRITES as u64).for_each(|lai| write(&mut pair, 1000, 2 + lai, 50));
     assert_eq!(counts(&pair).3, limits::AUDITED_WRITES);
-    pair.follower.feed.end_audit();
+    pair.follower.receiver.end_audit();
     write(&mut pair, 7, 6, 1);
     assert_eq!(
         counts(&pair),
@@ -94,11 +92,11 @@ fn an_old_holder_that_has_stalled_fills_nothing_and_is_caught_if_it_closes_on() 
     for lai in 6..6 + writes {
         write(&mut old, 7, lai, 200 + lai);
         if lai % 1000 == 0 || lai == 5 + writes {
-            new.handle_promise(lead([(7, lai)]).0, Timestamp::NONE).unwrap();
-            stream.flush(&mut new, &mut old.follower.feed);
+            new.handle_reply(lead([(7, lai)]).into_reply(), Timestamp::NONE).unwrap();
+            stream.flush(&mut new, &mut old.follower.receiver);
         }
     }
     assert_eq!(counts(&old), (0, writes, 0, 0));
     old.send(close(206));
-    assert_eq!((counts(&old).0, old.follower.feed.findings().recent[0].write.lai), (1, Lai(6)));
+    assert_eq!((counts(&old).0, old.follower.receiver.findings().recent[0].write.lai), (1, Lai(6)));
 }

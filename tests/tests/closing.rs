@@ -1,4 +1,4 @@
-//! The rules of closing, one story each.
+//! The rules of closing, one story each. They are named in docs/safety.md.
 
 use std::{
     pin::pin,
@@ -16,12 +16,12 @@ use closedts_tests::{
     scene::{A, B, C, Scene, at, millis, ms},
 };
 
-fn named(promise: &closedts_wire::api::Promise) -> usize {
-    promise.ranges.len() + promise.active.len() + promise.inactive.len() + promise.dropped.len()
+fn named(reply: &closedts_wire::TickReply) -> usize {
+    reply.declared.len() + reply.active.len() + reply.inactive.len() + reply.dropped.len()
 }
 
 #[test]
-fn rule_1_a_write_is_moved_above_the_floor_and_its_caller_is_told() {
+fn floor_rule_a_write_is_moved_above_the_floor_and_its_caller_is_told() {
     let scene = Scene::led(REGIONAL, 1000);
     let range = scene.range(A, 1);
     let (old, new) = (range.write(at(50)).unwrap(), range.write(at(95)).unwrap());
@@ -30,7 +30,7 @@ fn rule_1_a_write_is_moved_above_the_floor_and_its_caller_is_told() {
 }
 
 #[test]
-fn rule_2_a_slow_write_holds_back_its_own_range_only() {
+fn hold_back_rule_a_slow_write_holds_back_its_own_range_only() {
     let mut scene = Scene::led(REGIONAL, 1000);
     scene.create(2, REGIONAL);
     scene.acquire(A, 2, 1000);
@@ -41,7 +41,7 @@ fn rule_2_a_slow_write_holds_back_its_own_range_only() {
 }
 
 #[test]
-fn rule_2_a_lead_range_that_is_written_without_pause_still_advances() {
+fn hold_back_rule_a_lead_range_that_is_written_without_pause_still_advances() {
     let mut scene = Scene::led(GLOBAL, 9000);
     let mut in_flight = scene.propose(A, 1, 100);
     for now in (110..500).step_by(10) {
@@ -53,7 +53,7 @@ fn rule_2_a_lead_range_that_is_written_without_pause_still_advances() {
 }
 
 #[test]
-fn rule_3_a_busy_range_is_republished_once_for_each_lag() {
+fn silence_rule_a_busy_range_is_republished_once_for_each_lag() {
     let mut scene = Scene::led(REGIONAL, 9000);
     let mut entries = 0;
     for now in 101..=200 {
@@ -67,15 +67,15 @@ fn rule_3_a_busy_range_is_republished_once_for_each_lag() {
 }
 
 #[test]
-fn rule_4_only_applied_lais_are_published() {
+fn applied_rule_only_applied_lais_are_published() {
     let mut scene = Scene::led(REGIONAL, 1000);
     scene.commit(&scene.propose(A, 1, 100)).unwrap();
     let _unapplied = scene.propose(A, 1, 160);
-    assert_eq!(scene.tick(150).inactive[0].lai, 1);
+    assert_eq!(scene.tick(150).inactive, [(RangeId(1), Lai(1))]);
 }
 
 #[test]
-fn rule_6_a_command_carries_what_evaluating_writes_and_the_lease_allow() {
+fn carry_rule_a_command_carries_what_evaluating_writes_and_the_lease_allow() {
     let mut scene = Scene::led(GLOBAL, 400);
     let range = scene.range(A, 1);
     let carried = |scene: &mut Scene, now| {
@@ -103,7 +103,7 @@ fn rule_6_a_command_carries_what_evaluating_writes_and_the_lease_allow() {
 }
 
 #[test]
-fn rule_7_dropping_a_write_releases_it() {
+fn outcome_rule_dropping_a_write_releases_it() {
     let mut scene = Scene::led(REGIONAL, 1000);
     let write = scene.range(A, 1).write(at(120)).unwrap().into_owned();
     scene.tick(200);
@@ -113,7 +113,7 @@ fn rule_7_dropping_a_write_releases_it() {
 }
 
 #[test]
-fn rule_7_a_caller_times_out_and_its_write_applies_later() {
+fn outcome_rule_a_caller_times_out_and_its_write_applies_later() {
     let mut scene = Scene::led(REGIONAL, 1000);
     let in_the_network = scene.propose(A, 1, 120).encode();
     scene.tick(500);
@@ -127,7 +127,7 @@ fn rule_7_a_caller_times_out_and_its_write_applies_later() {
 }
 
 #[test]
-fn rule_7_a_retried_proposal_under_a_new_lai_is_checked_again() {
+fn outcome_rule_a_retried_proposal_under_a_new_lai_is_checked_again() {
     let mut scene = Scene::led(REGIONAL, 1000);
     let (range, lost) = (scene.range(A, 1), scene.propose(A, 1, 120));
     assert!(range.is_pending(&lost));
@@ -142,7 +142,7 @@ fn rule_7_a_retried_proposal_under_a_new_lai_is_checked_again() {
 }
 
 #[test]
-fn rule_7_a_write_is_refused_if_the_range_split_after_it_started() {
+fn outcome_rule_a_write_is_refused_if_the_range_split_after_it_started() {
     let mut scene = Scene::led(REGIONAL, 1000);
     let evaluating = scene.range(A, 1).write(at(120)).unwrap().into_owned();
     let (split, proposed) =
@@ -155,7 +155,7 @@ fn rule_7_a_write_is_refused_if_the_range_split_after_it_started() {
 }
 
 #[test]
-fn rule_8_floors_never_go_down() {
+fn floor_rule_floors_never_go_down() {
     let setbacks: [fn(&mut Scene); 3] = [
         |scene| scene.set_time(20),
         |scene| scene.network.offsets[1].1 = 0,
@@ -170,17 +170,17 @@ fn rule_8_floors_never_go_down() {
 }
 
 #[test]
-fn rule_8_a_sidecar_cannot_push_floors_past_the_lease_or_the_longest_lead() {
+fn distrust_rule_a_sidecar_cannot_push_floors_past_the_lease_or_the_longest_lead() {
     for (expiration, floor) in [(300, 299), (1_000_000, 30_200)] {
         let mut scene = Scene::led(GLOBAL, expiration);
         scene.network.offsets[1].1 = i64::MAX;
-        let promise = scene.tick(200);
-        assert_eq!(millis(Timestamp(promise.closed[GLOBAL])), floor);
+        let reply = scene.tick(200);
+        assert_eq!(millis(reply.closed[GLOBAL]), floor);
     }
 }
 
 #[test]
-fn rule_8_a_range_whose_policy_the_sidecar_does_not_know_is_withheld_and_reported() {
+fn distrust_rule_a_range_whose_policy_the_sidecar_does_not_know_is_withheld_and_reported() {
     let mut scene = Scene::led(REGIONAL, 1000);
     scene.range(A, 1).configure(&Settings::policy("archive"));
     scene.tick(200);
@@ -195,7 +195,7 @@ fn rule_8_a_range_whose_policy_the_sidecar_does_not_know_is_withheld_and_reporte
 }
 
 #[test]
-fn rule_9_the_leaseholder_serves_only_below_its_expiration() {
+fn expiration_rule_the_leaseholder_serves_only_below_its_expiration() {
     let scene = Scene::led(REGIONAL, 200);
     scene.set_time(150);
     let route = |host, limit| {
@@ -215,7 +215,7 @@ fn rule_9_the_leaseholder_serves_only_below_its_expiration() {
 }
 
 #[test]
-fn rule_9_a_leaseholder_read_waits_for_earlier_writes_and_moves_later_ones() {
+fn read_rule_a_leaseholder_read_waits_for_earlier_writes_and_moves_later_ones() {
     let mut scene = Scene::led(REGIONAL, 1000);
     let range = scene.range(A, 1);
     let (evaluating, uncertain) = (range.write(at(100)).unwrap(), scene.propose(A, 1, 115));
@@ -282,7 +282,7 @@ fn a_tick_that_spans_several_promises_misses_nothing_that_happens_between_them()
 }
 
 #[test]
-fn rule_8_a_policy_that_is_given_during_a_tick_is_withheld_and_then_closes() {
+fn distrust_rule_a_policy_that_is_given_during_a_tick_is_withheld_and_then_closes() {
     let mut scene = Scene::new(REGIONAL, 100);
     scene.tick(100);
     scene.acquire(A, 1, 1000);
@@ -298,7 +298,7 @@ fn rule_8_a_policy_that_is_given_during_a_tick_is_withheld_and_then_closes() {
 }
 
 #[test]
-fn rule_10_a_request_from_the_far_future_is_refused_by_name_and_moves_no_floor() {
+fn horizon_rule_a_request_from_the_far_future_is_refused_by_name_and_moves_no_floor() {
     let scene = Scene::led(REGIONAL, 9000);
     let range = scene.range(A, 1);
     let refusal = |read: Read| match range.route(&read) {
@@ -319,7 +319,7 @@ fn rule_10_a_request_from_the_far_future_is_refused_by_name_and_moves_no_floor()
 }
 
 #[test]
-fn rule_10_nothing_that_the_range_has_given_out_is_too_far_ahead() {
+fn horizon_rule_nothing_that_the_range_has_given_out_is_too_far_ahead() {
     let mut scene = Scene::led(GLOBAL, 9000);
     scene.create(2, REGIONAL);
     scene.acquire(A, 2, 9000);
@@ -340,7 +340,7 @@ fn rule_10_nothing_that_the_range_has_given_out_is_too_far_ahead() {
 }
 
 #[test]
-fn rule_11_moved_writes_get_rising_timestamps_that_the_next_holder_does_not_use_again() {
+fn moved_write_rule_moved_writes_get_rising_timestamps_that_the_next_holder_does_not_use_again() {
     let mut scene = Scene::led(GLOBAL, 9000);
     let range = scene.range(A, 1);
     let writes: Vec<_> = (0..32).map(|_| range.write(at(100)).unwrap()).collect();
@@ -352,7 +352,7 @@ fn rule_11_moved_writes_get_rising_timestamps_that_the_next_holder_does_not_use_
 }
 
 #[test]
-fn rule_11_a_moved_write_does_not_land_on_one_in_flight() {
+fn moved_write_rule_a_moved_write_does_not_land_on_one_in_flight() {
     let scene = Scene::led(REGIONAL, 9000);
     let (range, floor) = (scene.range(A, 1), scene.range(B, 1).closed());
     let _evaluating = range.write(floor.offset(1)).unwrap();
@@ -361,7 +361,7 @@ fn rule_11_a_moved_write_does_not_land_on_one_in_flight() {
 }
 
 #[test]
-fn rule_11_writers_that_move_above_one_version_do_not_share_a_timestamp() {
+fn moved_write_rule_writers_that_move_above_one_version_do_not_share_a_timestamp() {
     let mut scene = Scene::led(REGIONAL, 9000);
     let range = scene.range(A, 1);
     let [mut first, mut second, mut above] =

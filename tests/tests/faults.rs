@@ -17,7 +17,7 @@ use closedts_tests::{
 
 #[test]
 fn faults_of_every_kind_leave_a_clean_history() {
-    let report = faults::run(&Plan::default(), Duration::ZERO, 6);
+    let report = faults::run(&Plan { embedded: 1, ..Plan::default() }, Duration::ZERO, 6);
     assert_eq!(report.violations, [""; 0]);
     assert!(
         report.faults.len() == 15 && report.counts.values().all(|&count| count > 0),

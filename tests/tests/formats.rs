@@ -35,6 +35,7 @@ fn peer_frames() {
         added: vec![(RangeId(7), Lai(300)), (RangeId(9), Lai(5))],
         advanced: vec![(RangeId(11), 2)],
         closed: Timestamp(1000),
+        lease_expired: None,
     };
     let promise =
         |range, closed| (RangeId(range), Promise { lai: Lai(4), closed: Timestamp(closed) });
@@ -121,7 +122,7 @@ fn grpc_messages() {
         sender: 1,
         restart: true,
         removed: vec![2],
-        active: vec![api::HeldRange { range_id: 3, reason: Reason::LeaseExpired.into() }],
+        active: vec![api::HeldRange { range_id: 3, reason: Reason::LeaseExpired as i32 }],
         groups: vec![api::GroupUpdate {
             group: 4,
             policy: Some(REGIONAL.into()),

@@ -1,8 +1,8 @@
 //! Leases, restarts, splits, merges and snapshots.
 
 use closedts_node::{
-    AcquireError, Applied, LeaseRecord, MergeError, NodeId, OpenError, RangeId, RangeState, Read,
-    Refusal, Rejected, RightSideBehind, Route, Settings, Unavailable,
+    AcquireError, Applied, Lai, LeaseRecord, MergeError, NodeId, OpenError, RangeId, RangeState,
+    Read, Refusal, Rejected, RightSideBehind, Route, Settings, Unavailable,
 };
 use closedts_tests::{
     promise::{GLOBAL, REGIONAL},
@@ -29,27 +29,27 @@ fn neighbours() -> Scene {
 }
 
 #[test]
-fn nothing_closes_at_or_above_the_expiration_and_a_renewal_costs_one_entry() {
+fn expiration_rule_nothing_closes_at_or_above_the_expiration_and_a_renewal_costs_one_entry() {
     let mut scene = Scene::led(REGIONAL, 200);
     scene.create(2, REGIONAL);
     scene.acquire(A, 2, 9000);
     scene.tick(300);
     assert_eq!((scene.closed(B, 1), scene.closed(B, 2)), (90, 290));
     scene.commit(&scene.range(A, 1).renew(ms(500)).unwrap()).unwrap();
-    let promise = scene.tick(310);
-    assert_eq!((promise.leases.len(), promise.ranges.len(), promise.inactive.len()), (1, 0, 0));
+    let reply = scene.tick(310);
+    assert_eq!((reply.leases.len(), reply.declared.len(), reply.inactive.len()), (1, 0, 0));
     assert_eq!(scene.closed(B, 1), 300);
 }
 
 #[test]
-fn a_leases_start_is_not_closed() {
+fn expiration_rule_a_leases_start_is_not_closed() {
     let mut scene = Scene::new(REGIONAL, 100);
     scene.acquire(A, 1, 200);
     assert_eq!((scene.closed(B, 1), scene.floor(A, 1)), (0, 0));
 }
 
 #[test]
-fn a_transferring_range_stops_at_once_and_takes_a_new_lease_if_the_command_is_lost() {
+fn transfer_rule_a_transferring_range_stops_at_once_and_takes_a_new_lease_if_the_command_is_lost() {
     let mut scene = Scene::led(REGIONAL, 9000);
     let lost = scene.range(A, 1).transfer(scene.lease(B, 9000)).unwrap();
     scene.tick(200);
@@ -63,7 +63,8 @@ fn a_transferring_range_stops_at_once_and_takes_a_new_lease_if_the_command_is_lo
 }
 
 #[test]
-fn a_closes_9_and_transfers_to_b_whose_lease_expires_at_8_then_c_takes_over_and_writes_above_9() {
+fn transfer_rule_a_closes_9_and_transfers_to_b_whose_lease_expires_at_8_then_c_takes_over_and_writes_above_9()
+ {
     let mut scene = Scene::new(GLOBAL, 1);
     scene.network.offsets[1].1 = 4_000_000;
     scene.acquire(A, 1, 20);
@@ -77,7 +78,7 @@ fn a_closes_9_and_transfers_to_b_whose_lease_expires_at_8_then_c_takes_over_and_
 }
 
 #[test]
-fn a_takeover_reads_a_per_range_expiration_when_it_applies() {
+fn takeover_rule_a_takeover_reads_a_per_range_expiration_when_it_applies() {
     let mut scene = Scene::led(REGIONAL, 200);
     assert_eq!(
         scene.range(C, 1).acquire(scene.lease(C, 900)),
@@ -92,7 +93,7 @@ fn a_takeover_reads_a_per_range_expiration_when_it_applies() {
 }
 
 #[test]
-fn a_shared_lease_is_revoked_before_a_takeover_and_never_renewed_after() {
+fn takeover_rule_a_shared_lease_is_revoked_before_a_takeover_and_never_renewed_after() {
     let mut scene = shared();
     scene.tick(150);
     scene.set_time(250);
@@ -115,7 +116,7 @@ fn a_shared_lease_is_revoked_before_a_takeover_and_never_renewed_after() {
 }
 
 #[test]
-fn a_renewal_that_overtakes_a_revocation_defeats_it() {
+fn takeover_rule_a_renewal_that_overtakes_a_revocation_defeats_it() {
     let mut scene = shared();
     scene.set_time(250);
     let Err(AcquireError::RevokeFirst(revocation)) = scene.range(C, 1).acquire(scene.lease(C, 900))
@@ -128,7 +129,8 @@ fn a_renewal_that_overtakes_a_revocation_defeats_it() {
 }
 
 #[test]
-fn a_restart_with_the_clock_set_back_resumes_no_lease_and_writes_above_all_that_was_closed() {
+fn restart_rule_a_restart_with_the_clock_set_back_resumes_no_lease_and_writes_above_all_that_was_closed()
+ {
     let mut scene = Scene::led(REGIONAL, 200);
     scene.tick(190);
     scene.restart(A, REGIONAL, 50);
@@ -143,7 +145,7 @@ fn a_restart_with_the_clock_set_back_resumes_no_lease_and_writes_above_all_that_
 }
 
 #[test]
-fn a_lease_that_replaying_the_log_hands_to_a_restarted_node_is_not_resumed() {
+fn restart_rule_a_lease_that_replaying_the_log_hands_to_a_restarted_node_is_not_resumed() {
     let mut scene = Scene::led(REGIONAL, 900);
     let transfer = scene.range(A, 1).transfer(scene.lease(B, 900)).unwrap();
     scene.restart(B, REGIONAL, 100);
@@ -152,7 +154,7 @@ fn a_lease_that_replaying_the_log_hands_to_a_restarted_node_is_not_resumed() {
 }
 
 #[test]
-fn a_replica_that_is_removed_refuses_and_one_that_returns_resumes_no_lease() {
+fn restart_rule_a_replica_that_is_removed_refuses_and_one_that_returns_resumes_no_lease() {
     let mut scene = Scene::led(REGIONAL, 900);
     let (old, state) = (scene.range(A, 1), scene.state(A, 1));
     assert_eq!(
@@ -174,7 +176,7 @@ fn a_replica_that_is_removed_refuses_and_one_that_returns_resumes_no_lease() {
 }
 
 #[test]
-fn a_splits_right_side_does_not_inherit_a_timestamp_from_after_the_split() {
+fn split_rule_a_splits_right_side_does_not_inherit_a_timestamp_from_after_the_split() {
     let mut scene = Scene::led(REGIONAL, 900);
     let split = scene.range(A, 1).split(RangeId(2)).unwrap();
     scene.tick(150);
@@ -188,7 +190,7 @@ fn a_splits_right_side_does_not_inherit_a_timestamp_from_after_the_split() {
 }
 
 #[test]
-fn a_splits_right_side_starts_from_the_left_sides_floor() {
+fn split_rule_a_splits_right_side_starts_from_the_left_sides_floor() {
     let mut scene = Scene::led(GLOBAL, 900);
     scene.commit(&scene.range(A, 1).write(at(100)).unwrap().propose().unwrap()).unwrap();
     scene.tick(120);
@@ -198,7 +200,7 @@ fn a_splits_right_side_starts_from_the_left_sides_floor() {
 }
 
 #[test]
-fn a_frozen_right_side_does_not_close_under_any_holder() {
+fn merge_rule_a_frozen_right_side_does_not_close_under_any_holder() {
     let mut scene = neighbours();
     let freeze = scene.range(B, 2).freeze(&scene.state(B, 1)).unwrap();
     scene.tick(200);
@@ -213,7 +215,8 @@ fn a_frozen_right_side_does_not_close_under_any_holder() {
 }
 
 #[test]
-fn a_merged_range_keeps_the_left_sides_timestamp_and_writes_above_the_right_sides_floor() {
+fn merge_rule_a_merged_range_keeps_the_left_sides_timestamp_and_writes_above_the_right_sides_floor()
+{
     let mut scene = neighbours();
     assert_eq!(scene.range(A, 1).merge(&scene.state(A, 2)), Err(MergeError::NotFrozen));
     scene.commit(&scene.range(B, 2).freeze(&scene.state(B, 1)).unwrap()).unwrap();
@@ -224,7 +227,7 @@ fn a_merged_range_keeps_the_left_sides_timestamp_and_writes_above_the_right_side
 }
 
 #[test]
-fn a_replica_catches_up_on_the_right_side_before_it_applies_a_merge() {
+fn merge_rule_a_replica_catches_up_on_the_right_side_before_it_applies_a_merge() {
     let mut scene = neighbours();
     scene.apply(A, &scene.range(B, 2).freeze(&scene.state(B, 1)).unwrap()).unwrap();
     let merge = scene.range(A, 1).merge(&scene.state(A, 2)).unwrap();
@@ -240,7 +243,7 @@ fn a_replica_catches_up_on_the_right_side_before_it_applies_a_merge() {
 }
 
 #[test]
-fn a_freeze_ends_only_once_the_merge_cannot_apply() {
+fn merge_rule_a_freeze_ends_only_once_the_merge_cannot_apply() {
     let mut scene = neighbours();
     scene.commit(&scene.range(B, 2).freeze(&scene.state(B, 1)).unwrap()).unwrap();
     let thaw = |scene: &Scene| scene.range(B, 2).thaw(&scene.state(B, 2), &scene.state(B, 1));
@@ -257,7 +260,7 @@ fn a_freeze_ends_only_once_the_merge_cannot_apply() {
 }
 
 #[test]
-fn a_range_that_was_merged_away_never_thaws_even_if_the_left_side_splits_again() {
+fn merge_rule_a_range_that_was_merged_away_never_thaws_even_if_the_left_side_splits_again() {
     let mut scene = neighbours();
     scene.commit(&scene.range(B, 2).freeze(&scene.state(B, 1)).unwrap()).unwrap();
     scene.apply(A, &scene.range(A, 1).merge(&scene.state(A, 2)).unwrap()).unwrap();
@@ -271,7 +274,7 @@ fn a_range_that_was_merged_away_never_thaws_even_if_the_left_side_splits_again()
 }
 
 #[test]
-fn a_half_installed_snapshot_serves_nothing_and_a_whole_one_counts_as_its_commands() {
+fn snapshot_rule_a_half_installed_snapshot_serves_nothing_and_a_whole_one_counts_as_its_commands() {
     let mut scene = Scene::led(REGIONAL, 900);
     scene.apply(B, &scene.propose(A, 1, 120)).unwrap();
     let (range, read) = (scene.range(A, 1), Read::at(at(50)));
@@ -281,12 +284,17 @@ fn a_half_installed_snapshot_serves_nothing_and_a_whole_one_counts_as_its_comman
         Route::Redirect { follower: Refusal::NoReplica, leaseholder: Unavailable::NoReplica }
     ));
     snapshot.finish(&scene.state(B, 1));
-    assert_eq!(scene.tick(200).inactive[0].lai, 1, "the holder's own skipped write made it due");
+    assert_eq!(
+        scene.tick(200).inactive,
+        [(RangeId(1), Lai(1))],
+        "the holder's own skipped write made it due"
+    );
     assert_eq!([A, B, C].map(|host| scene.closed(host, 1)), [190, 190, 90]);
 }
 
 #[test]
-fn a_blank_replica_serves_nothing_of_a_split_range_and_resumes_no_lease_from_its_snapshot() {
+fn snapshot_rule_a_blank_replica_serves_nothing_of_a_split_range_and_resumes_no_lease_from_its_snapshot()
+ {
     let mut scene = Scene::led(REGIONAL, 900);
     scene.apply(A, &scene.range(A, 1).split(RangeId(2)).unwrap()).unwrap();
     let whole = scene.state(A, 2);
@@ -374,7 +382,7 @@ fn after_an_idle_hour_a_splits_right_side_starts_with_what_its_keys_had_closed()
 }
 
 #[test]
-fn a_replica_serves_nothing_until_the_last_of_two_snapshots_is_finished() {
+fn snapshot_rule_a_replica_serves_nothing_until_the_last_of_two_snapshots_is_finished() {
     for newest_first in [false, true] {
         let scene = Scene::led(REGIONAL, 900);
         let (range, state, read) = (scene.range(B, 1), scene.state(B, 1), Read::at(at(50)));

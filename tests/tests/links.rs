@@ -7,40 +7,58 @@ use closedts_tests::{
     promise::{close, lead},
     store::{RUNTIME, block_on},
 };
+use closedts_transport::{
+    Config, Tls, Transport,
+    quic::{Credentials, Endpoint, LinkError, Membership, Peer, PeerLink, SharedClock},
+};
 use closedts_wire::{
-    Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Timestamp,
-    clock::SidecarClock,
-    codec::SharedDelta,
-    quic::{Credentials, Endpoint, LinkError, Membership, Peer},
+    Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Sizes, Timestamp, Update, feed::Change,
 };
 use futures_util::stream;
 use tokio::task::JoinHandle;
 
-/// Dials `to` as node `claimed`, with the certificate of node 1, and sends the deltas.
+/// Dials one sidecar, with the certificate of node 1.
+struct Caller {
+    endpoint: Endpoint,
+    node: NodeId,
+    peer: Peer,
+}
+
+impl Caller {
+    fn new(claimed: u64, to: &Sidecar) -> Self {
+        let [ca, cert, key] =
+            ["ca.crt", "node-1.crt", "node-1.key"].map(|name| to.path("certs").join(name));
+        let node = NodeId(to.id);
+        let peer = Peer { address: to.listen.to_string(), name: format!("node-{node}") };
+        let membership = Membership {
+            node: NodeId(claimed),
+            cluster: "default".into(),
+            peers: [(node, peer.clone())].into(),
+            credentials: Credentials::load(&Tls::files(ca, cert, key)).unwrap(),
+        };
+        let (_runtime, clock) = (RUNTIME.enter(), SharedClock::new(Duration::ZERO, 1));
+        let endpoint = Endpoint::bind(([127, 0, 0, 1], 0).into(), membership, clock).unwrap();
+        Self { endpoint, node, peer }
+    }
+
+    async fn dial(&self) -> Result<quinn::Connection, LinkError> {
+        self.endpoint.dial(&self.peer, self.endpoint.resolve(&self.peer, 0).await?).await
+    }
+
+    async fn greet(&self) -> Result<PeerLink, LinkError> {
+        self.endpoint.greet(self.node, self.dial().await?).await
+    }
+}
+
+/// Dials `to` as node `claimed`, and sends the deltas.
 fn impersonate(claimed: u64, to: &Sidecar, deltas: Vec<Delta>) -> JoinHandle<LinkError> {
-    let [ca, cert, key] =
-        ["ca.crt", "node-1.crt", "node-1.key"].map(|name| to.path("certs").join(name));
-    let (node, peer) =
-        (NodeId(to.id), Peer { address: to.listen.to_string(), name: format!("node-{}", to.id) });
-    let membership = Membership {
-        node: NodeId(claimed),
-        cluster: "default".into(),
-        peers: [(node, peer.clone())].into(),
-        credentials: Credentials::load(&ca, &cert, &key).unwrap(),
-    };
+    let caller = Caller::new(claimed, to);
+    let changes =
+        deltas.into_iter().map(|delta| Change::new(Update { delta, ..Update::default() }));
     RUNTIME.spawn(async move {
-        let endpoint = Endpoint::bind(
-            ([127, 0, 0, 1], 0).into(),
-            membership,
-            SidecarClock::new(Duration::ZERO, 1),
-        )
-        .unwrap();
         let run = async {
-            let link = endpoint
-                .greet(node, endpoint.dial(&peer, endpoint.resolve(&peer, 0).await?).await?)
-                .await?;
-            let deltas = stream::iter(deltas.into_iter().map(SharedDelta::new));
-            Ok(link.run(node, deltas, |_| Ok(()), pending(), &Default::default()).await)
+            let (link, health) = (caller.greet().await?, Default::default());
+            Ok(link.run(caller.node, stream::iter(changes), |_| Ok(()), pending(), &health).await)
         };
         run.await.unwrap_or_else(identity)
     })
@@ -160,4 +178,31 @@ fn a_peers_text_stays_text_in_metrics_on_the_page_and_in_the_terminal() {
     });
     assert!(b.get("/").unwrap().contains("&lt;b&gt;&quot;x"));
     assert!(b.cli(&["status"]).1.contains(r#"<b>"x\\n\u{1b}[2J"#));
+}
+
+#[test]
+fn a_handshake_too_many_is_refused_and_a_link_that_is_up_holds_no_place() {
+    let [_, b] = planned();
+    b.write_config(&b.config());
+    let sizes = Sizes { handshakes: 1, ..Sizes::default() };
+    let _transport = Transport::start(Config::load(b.config_path()).unwrap().sizes(sizes)).unwrap();
+    let (caller, mut unproved) = (Caller::new(1, &b), Vec::new());
+    let busy = || b.metric("closedts_peers_refused_total", &["busy"]).unwrap_or(0.0);
+    unproved.push(block_on(caller.dial()).unwrap());
+    assert_eq!(busy(), 0.0);
+    // A place is given up after a while, so on a slow machine a later dial may take it.
+    eventually("a dial is refused", || {
+        block_on(caller.dial()).map(|connection| unproved.push(connection)).is_err()
+    });
+    eventually("it is counted", || busy() > 0.0);
+    drop(unproved);
+    let _peer = {
+        let mut link = None;
+        eventually("there is room again", || {
+            link = block_on(caller.greet()).ok();
+            link.is_some()
+        });
+        link
+    };
+    block_on(caller.dial()).expect("the link that is up has given its place back");
 }

@@ -23,6 +23,20 @@ fn the_demos_checker_catches_a_store_that_breaks_its_promise() {
 }
 
 #[test]
+fn the_demo_runs_embedded_and_its_checker_still_catches_a_broken_promise() {
+    let demo = |args: &[&str]| {
+        closedts(
+            &std::env::temp_dir(),
+            &[&["demo", "--embedded", "--duration", "2s"], args].concat(),
+        )
+    };
+    let (code, summary, progress) = demo(&[]);
+    assert!(code == Some(0) && summary.contains("whole process"), "{progress}{summary}");
+    let (code, _, error) = demo(&["--break-promises"]);
+    assert!(code == Some(1) && error.contains("stale reads. The first"), "{error}");
+}
+
+#[test]
 fn a_demo_that_serves_no_read_fails() {
     let (code, _, error) = closedts(&std::env::temp_dir(), &["demo", "--duration", "0s"]);
     assert_eq!(code, Some(1), "{error}");

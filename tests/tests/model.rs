@@ -1,14 +1,22 @@
 //! Senders, the codec, the table and a copy of it, held against a plain list of every promise made.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+};
 
-use closedts_receiver::{FollowerId, Ingest};
+use closedts_receiver::{Ingest, WatchEnded};
 use closedts_sender::Publisher;
 use closedts_tests::{
-    pipeline::{Follower, Stream, publisher},
+    pipeline::{Follower, Stream, Wakes, next_update, publisher_with, tiny_sizes},
     promise::{Draft, GLOBAL, REGIONAL, promise},
 };
-use closedts_wire::{Lai, NodeId, Promise, RangeId, Timestamp, api};
+use closedts_wire::{
+    Lai, NodeId, Promise, RangeId, Sizes, Timestamp, api,
+    feed::{Consumer, Feeding, Subscription},
+};
+use futures_util::{StreamExt, stream::BoxStream};
 use proptest::{collection::vec, prelude::*};
 
 const RANGES: u64 = 4;
@@ -76,7 +84,12 @@ enum Step {
     NewCall(usize),
     Reconnect(usize),
     Deliver(usize),
+    DeliverOneFrame(usize),
+    /// Readies a frame for a stream that is behind, and leaves it in the queue.
+    CatchUp(usize),
     Follow,
+    FollowOneUpdate,
+    FollowAnew,
     Sweep,
     Apply(u64, u64),
     Remove(u64),
@@ -89,36 +102,57 @@ fn step() -> impl Strategy<Value = Step> {
         1 => sender().prop_map(Step::IdleTicks),
         1 => sender().prop_map(Step::NewCall),
         1 => sender().prop_map(Step::Reconnect),
-        8 => sender().prop_map(Step::Deliver),
-        4 => Just(Step::Follow),
+        4 => sender().prop_map(Step::Deliver),
+        10 => sender().prop_map(Step::DeliverOneFrame),
+        2 => sender().prop_map(Step::CatchUp),
+        3 => Just(Step::Follow),
+        6 => Just(Step::FollowOneUpdate),
+        1 => Just(Step::FollowAnew),
         1 => Just(Step::Sweep),
         6 => (0..RANGES, 0..3u64).prop_map(|(range, by)| Step::Apply(range, by)),
         1 => (0..RANGES).prop_map(Step::Remove),
     ]
 }
 
+fn sizes() -> impl Strategy<Value = Sizes> {
+    let tiny = vec(1..=4usize, 6).prop_map(|mut sizes| tiny_sizes(|| sizes.pop().unwrap()));
+    prop_oneof![1 => Just(Sizes::default()), 3 => tiny]
+}
+
 struct World {
+    sizes: Sizes,
     senders: Vec<(Naive, Publisher, Stream)>,
     follower: Follower,
-    copy: (Ingest, FollowerId),
+    copy: (Ingest, Subscription),
     now: u64,
     made: Vec<(u64, u64, u64)>,
     /// Those made while the follower was in the range's audience.
     addressed: Vec<(u64, u64, u64)>,
     /// The applied LAI, and the closed timestamps that were last seen in the table and its copy.
     replicas: BTreeMap<u64, (u64, [u64; 2])>,
+    watch: Option<Watch>,
+}
+
+/// A watch of the replicas that the table had when it began.
+struct Watch {
+    ranges: Vec<RangeId>,
+    items: BoxStream<'static, Result<Timestamp, WatchEnded>>,
+    last: u64,
+    /// Those since it was last found to have no item.
+    wakes: Option<Arc<Wakes>>,
 }
 
 impl World {
-    fn new() -> Self {
+    fn new(sizes: Sizes) -> Self {
         let sender = |id| {
-            let mut publisher = publisher();
-            let stream = Stream::new(&mut publisher, id, FOLLOWER);
+            let mut publisher = publisher_with(sizes);
+            let stream = Stream::new(&mut publisher, id, FOLLOWER).with_frame(sizes.frame);
             (Naive::default(), publisher, stream)
         };
-        let mut follower = Follower::default();
-        let copy = (Ingest::default(), follower.feed.subscribe());
+        let mut follower = Follower::new(sizes);
+        let copy = (Ingest::default(), follower.receiver.feed().subscribe(Consumer::Local));
         Self {
+            sizes,
             senders: (0..2).map(sender).collect(),
             follower,
             copy,
@@ -126,6 +160,7 @@ impl World {
             made: vec![],
             addressed: vec![],
             replicas: BTreeMap::new(),
+            watch: None,
         }
     }
 
@@ -155,12 +190,12 @@ impl World {
     fn run(&mut self, step: &Step) {
         match *step {
             Step::Publish(sender, ref entries) => {
-                let promise = self.draft(sender, entries).0;
+                let draft = self.draft(sender, entries);
                 let (naive, publisher, _) = &mut self.senders[sender];
                 let mut next = naive.clone();
-                let made = next.apply(&promise);
+                let made = next.apply(&draft.0);
                 assert_eq!(
-                    publisher.handle_promise(promise, Timestamp::NONE).is_ok(),
+                    publisher.handle_reply(draft.into_reply(), Timestamp::NONE).is_ok(),
                     made.is_some()
                 );
                 if let Some(made) = made {
@@ -174,26 +209,33 @@ impl World {
             }
             Step::NewCall(sender) => {
                 self.senders[sender].0 = Naive::default();
-                self.senders[sender].1.restart();
+                drop(self.senders[sender].1.restart());
             }
             Step::Reconnect(sender) => {
                 let (_, publisher, stream) = &mut self.senders[sender];
-                let old =
-                    std::mem::replace(stream, Stream::new(publisher, sender as u64, FOLLOWER));
-                publisher.unsubscribe(old.consumer);
-                self.follower.feed.restart(NodeId(sender as u64));
+                publisher.feed().unsubscribe(stream.subscription);
+                *stream =
+                    Stream::new(publisher, sender as u64, FOLLOWER).with_frame(self.sizes.frame);
+                self.follower.receiver.restart(NodeId(sender as u64));
             }
             Step::Deliver(sender) => {
                 let (_, publisher, stream) = &mut self.senders[sender];
-                stream.flush(publisher, &mut self.follower.feed);
+                stream.flush(publisher, &mut self.follower.receiver);
             }
-            Step::Follow => {
-                while let Some(update) = self.follower.feed.poll_update(&self.copy.1) {
-                    self.copy
-                        .0
-                        .handle_update(api::Update::from(&*update).try_into().unwrap())
-                        .unwrap();
-                }
+            Step::DeliverOneFrame(sender) => {
+                let (_, publisher, stream) = &mut self.senders[sender];
+                stream.step(publisher, &mut self.follower.receiver);
+            }
+            Step::CatchUp(sender) => {
+                let (_, publisher, stream) = &mut self.senders[sender];
+                publisher.catch_up(stream.subscription);
+            }
+            Step::Follow => while self.follow_one_update() {},
+            Step::FollowOneUpdate => _ = self.follow_one_update(),
+            Step::FollowAnew => {
+                self.follower.receiver.feed().unsubscribe(self.copy.1);
+                self.copy.0.restart_all();
+                self.copy.1 = self.follower.receiver.feed().subscribe(Consumer::Local);
             }
             Step::Sweep => {
                 self.follower.sweep();
@@ -216,6 +258,39 @@ impl World {
             }
         }
         self.check_safety();
+        self.check_watch();
+    }
+
+    /// It is woken for each rise of the lowest closed timestamp, and gives exactly that.
+    fn check_watch(&mut self) {
+        if self.watch.is_none() && self.replicas.len() > 1 {
+            let ranges: Vec<_> = self.replicas.keys().copied().map(RangeId).collect();
+            let items = self.follower.table().watch(&ranges).boxed();
+            self.watch = Some(Watch { ranges, items, last: 0, wakes: None });
+        }
+        let Some(Watch { ranges, items, last, wakes }) = &mut self.watch else { return };
+        let closed = |range: &RangeId| self.replicas.get(&range.0).map(|replica| replica.1[0]);
+        let lowest = ranges.iter().map(closed).min().flatten();
+        let expected = match lowest {
+            None => Poll::Ready(None),
+            Some(lowest) if lowest > *last => Poll::Ready(Some(lowest)),
+            Some(_) => Poll::Pending,
+        };
+        let was_woken = wakes.take().is_none_or(|wakes| wakes.count() > 0);
+        assert!(was_woken || expected.is_pending(), "the watch missed {lowest:?}");
+        let fresh = Arc::new(Wakes::default());
+        let item = items.poll_next_unpin(&mut Context::from_waker(&Waker::from(fresh.clone())));
+        assert_eq!(item.map(|item| item.unwrap().ok().map(|closed| closed.0)), expected);
+        match expected {
+            Poll::Pending => *wakes = Some(fresh),
+            Poll::Ready(Some(lowest)) => *last = lowest,
+            Poll::Ready(None) => self.watch = None,
+        }
+    }
+
+    fn follow_one_update(&mut self) -> bool {
+        let update = next_update(&mut self.follower.receiver, self.copy.1);
+        update.map(|update| self.copy.0.handle_update(update).unwrap()).is_some()
     }
 
     fn check_safety(&mut self) {
@@ -251,8 +326,8 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
-    fn whatever_is_lost_nothing_unpromised_closes_and_the_newest_state_arrives(steps in vec(step(), 0..200)) {
-        let mut world = World::new();
+    fn whatever_is_lost_nothing_unpromised_closes_and_the_newest_state_arrives(sizes in sizes(), steps in vec(step(), 0..200)) {
+        let mut world = World::new(sizes);
         steps.iter().for_each(|step| world.run(step));
         world.deliver_all();
         (0..RANGES).for_each(|range| world.run(&Step::Apply(range, 10_000)));
@@ -262,8 +337,8 @@ proptest! {
     }
 
     #[test]
-    fn a_follower_that_keeps_up_has_all_that_it_was_promised(steps in vec(step(), 0..200)) {
-        let mut world = World::new();
+    fn a_follower_that_keeps_up_has_all_that_it_was_promised(sizes in sizes(), steps in vec(step(), 0..200)) {
+        let mut world = World::new(sizes);
         (0..RANGES).for_each(|range| world.run(&Step::Apply(range, 10_000)));
         world.deliver_all();
         for step in steps.iter().filter(|step| !matches!(step, Step::Remove(_))) {

@@ -19,7 +19,7 @@ fn fresh() -> u64 {
 }
 
 fn held(mut draft: Draft, range_id: u64, reason: Reason) -> Draft {
-    draft.0.active.push(api::ActiveRange { range_id, reason: reason.into(), lai: 0, closed: 0 });
+    draft.0.active.push(api::ActiveRange { range_id, reason: reason as i32, lai: 0, closed: 0 });
     draft
 }
 

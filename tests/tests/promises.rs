@@ -1,7 +1,7 @@
 //! What a Promise means, sentence by sentence, through the real sender, codec and table.
 
 use closedts_receiver::Refusal;
-use closedts_sender::BadPromise;
+use closedts_sender::BadReply;
 use closedts_tests::{
     pipeline::Pair,
     promise::{Draft, GLOBAL, REGIONAL, close, lead, promise},
@@ -17,7 +17,7 @@ fn leased() -> Pair {
 }
 
 #[test]
-fn silence_is_a_promise() {
+fn silence_rule_a_range_that_is_not_named_closes_again() {
     let mut pair = leased();
     pair.send(close(150));
     assert_eq!(pair.closed(7), 150);
@@ -53,14 +53,14 @@ fn an_active_range_stops_following_and_may_have_a_promise_of_its_own() {
 }
 
 #[test]
-fn a_ranges_own_promise_is_lowered_to_below_its_expiration() {
+fn expiration_rule_a_ranges_own_promise_is_lowered_to_below_its_expiration() {
     let mut pair = leased();
     pair.send(promise().active_at(7, 5, 900));
     assert_eq!(pair.closed(7), 199);
 }
 
 #[test]
-fn a_range_leaves_in_the_tick_that_its_lease_no_longer_covers() {
+fn expiration_rule_a_range_leaves_in_the_tick_that_its_lease_no_longer_covers() {
     let mut pair = leased();
     pair.send(close(199));
     assert_eq!(pair.send(close(200))[0].active, [(RangeId(7), Reason::LeaseExpired)]);
@@ -166,11 +166,11 @@ fn changes_may_be_spread_over_several_promises() {
 }
 
 #[test]
-fn a_new_call_starts_with_nothing_and_earlier_promises_stay_true() {
+fn new_groups_rule_a_new_call_starts_with_nothing_and_earlier_promises_stay_true() {
     let mut pair = leased();
     pair.follower.applied(8, 0);
-    pair.publisher.restart();
-    assert_eq!(pair.publish(promise().inactive(7, 5)), Err(BadPromise::Undeclared(RangeId(7))));
+    drop(pair.publisher.restart());
+    assert_eq!(pair.publish(promise().inactive(7, 5)), Err(BadReply::Undeclared(RangeId(7))));
     pair.send(lead([(8, 0)]));
     assert_eq!(pair.closed(8), 0, "a new member met an old timestamp");
     pair.send(promise().range(7, REGIONAL, 2).inactive(7, 1).close(50));
@@ -180,7 +180,7 @@ fn a_new_call_starts_with_nothing_and_earlier_promises_stay_true() {
 
 #[test]
 fn a_bad_promise_names_its_cause_and_none_of_it_is_published() {
-    let too_many = vec![1; limits::FOLLOWERS + 1];
+    let too_many: Vec<_> = (0..=limits::FOLLOWERS as u64).collect();
     let cases: [(Draft, &str); 12] = [
         (promise().range(8, "nope", 2), "range 8 names unknown policy \"nope\""),
         (promise().close_policy("nope", 5), "`closed` names unknown policy \"nope\""),

@@ -1,13 +1,20 @@
 //! Reads in the store's own process.
 
-use std::{pin::pin, time::Instant};
+use std::{
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    thread,
+    time::Instant,
+};
 
 use closedts_node::{RangeId, Read, Refusal, WatchEnded};
 use closedts_tests::{
-    cluster::PATIENCE,
+    cluster::{PATIENCE, eventually},
+    pipeline::Wakes,
     promise::{GLOBAL, REGIONAL},
     scene::{A, B, Scene, at, millis, ms},
-    store::block_on,
+    store::{RUNTIME, block_on},
 };
 use futures_util::{FutureExt, StreamExt};
 
@@ -23,7 +30,7 @@ fn two_ranges() -> Scene {
 #[test]
 fn with_the_sidecar_down_old_timestamps_are_served_and_writes_go_on() {
     let mut scene = two_ranges();
-    [A, B].into_iter().for_each(|host| scene.network.restart_sidecar(host));
+    [A, B].into_iter().for_each(|host| assert!(scene.network.restart_sidecar(host)));
     scene.commit(&scene.propose(A, 1, 120)).unwrap();
     assert_eq!(scene.node(B).check(RangeId(1), &Read::at(at(90))).map(millis), Ok(90));
     scene.network.reconnect_all();
@@ -32,22 +39,41 @@ fn with_the_sidecar_down_old_timestamps_are_served_and_writes_go_on() {
 }
 
 #[test]
-fn a_wait_ends_at_its_deadline_or_when_the_timestamp_closes() {
-    let mut scene = two_ranges();
+fn a_wait_ends_at_its_deadline() {
+    let scene = two_ranges();
     let (range, read) = (scene.range(B, 1), Read::at(at(150)));
     let refused = range.check(&read);
     assert!(matches!(refused, Err(Refusal::NotClosed { .. })));
     assert_eq!(range.wait_blocking(&read, Instant::now() + ms(1)), refused);
     assert_eq!(block_on(range.wait(&read, Instant::now() + ms(1))), refused);
-    let deadline = Instant::now() + PATIENCE;
-    std::thread::scope(|scope| {
-        let waits = [
-            scope.spawn(|| range.wait_blocking(&read, deadline)),
-            scope.spawn(|| block_on(range.wait(&read, deadline))),
-        ];
-        scene.tick(200);
-        assert_eq!(waits.map(|wait| wait.join().unwrap().map(millis)), [Ok(190); 2]);
+}
+
+/// The deadline is beyond the test's patience, so only the tick can end these waits.
+#[test]
+fn a_wait_is_woken_when_its_timestamp_closes() {
+    let (_timers, mut scene) = (RUNTIME.enter(), two_ranges());
+    let (range, deadline) = (scene.range(B, 1), Instant::now() + 100 * PATIENCE);
+    let (read, wakes) = (Read::at(at(150)), Arc::new(Wakes::default()));
+    let (waker, mut wait) = (Waker::from(wakes.clone()), pin!(range.wait(&read, deadline)));
+    let mut poll = || wait.as_mut().poll(&mut Context::from_waker(&waker)).map_ok(millis);
+    assert_eq!((poll(), wakes.count()), (Poll::Pending, 0));
+    scene.tick(200);
+    assert_eq!((wakes.count(), poll()), (1, Poll::Ready(Ok(190))));
+
+    // A thread cannot be seen to sleep, so it is given many turns to be asleep when the tick comes.
+    let (blocked, (asks, asked)) = (range.clone(), std::sync::mpsc::channel());
+    let thread = thread::spawn(move || {
+        for now in 300..400 {
+            asks.send(now).unwrap();
+            let closed = blocked.wait_blocking(&Read::at(at(now - 10)), deadline);
+            assert_eq!(closed.map(millis), Ok(now - 10));
+        }
     });
+    for _ in 300..400 {
+        scene.tick(asked.recv_timeout(PATIENCE).expect("the last tick woke the thread"));
+    }
+    eventually("the last tick wakes the thread", || thread.is_finished());
+    thread.join().unwrap();
 }
 
 #[test]

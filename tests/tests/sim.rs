@@ -7,7 +7,12 @@ fn sim_fixed_seeds_are_clean_and_reach_every_event() {
     let counts = sim::run_all(0..1000);
     for event in [
         "clock stepped back",
+        "catch-up frame, Follow",
+        "catch-up frame, stream",
         "follower read",
+        "follower read, embedded",
+        "group stopped by its lease",
+        "tick with several replies",
         "lease moved to a shorter one",
         "lease moved, shared",
         "merge",

@@ -1,4 +1,6 @@
-//! The rules of the replica-state table. Rule 2 is checked with loom, in the receiver's own tests.
+//! The rules of the replica-state table. They are named in docs/safety.md.
+//!
+//! The double-read rule is checked with loom, in the receiver's own tests.
 
 use std::{
     pin::pin,
@@ -6,7 +8,7 @@ use std::{
     task::{Context, Waker},
 };
 
-use closedts_receiver::{BadDelta, Read, ReadKind, Refusal, Source};
+use closedts_receiver::{BadDelta, Origin, Read, ReadKind, Refusal};
 use closedts_tests::{
     pipeline::{Follower, Pair, Stream, Wakes, publisher},
     promise::{Draft, close, lead},
@@ -25,7 +27,7 @@ fn member() -> Pair {
 }
 
 #[test]
-fn rule_1_a_range_that_leaves_or_takes_a_new_lai_keeps_its_old_pair() {
+fn old_pair_rule_a_range_that_leaves_or_takes_a_new_lai_keeps_its_old_pair() {
     for change in [close(200).inactive(7, 6), close(200).active(7), close(200).dropped(7)] {
         let mut pair = member();
         pair.send(change);
@@ -34,29 +36,29 @@ fn rule_1_a_range_that_leaves_or_takes_a_new_lai_keeps_its_old_pair() {
 }
 
 #[test]
-fn rule_1_an_ended_stream_freezes_its_groups_and_is_swept_in_batches() {
+fn old_pair_rule_an_ended_stream_ends_its_groups_and_is_swept_in_batches() {
     let mut pair = Pair::new([(7, 5)]);
     pair.send(lead((1..=10_000).map(|range| (range, 5))).close(100));
-    pair.follower.feed.restart(NodeId(1));
-    assert_eq!((pair.closed(7), pair.follower.feed.ingest().groups().count()), (100, 0));
-    pair.follower.feed.sweep();
+    pair.follower.receiver.restart(NodeId(1));
+    assert_eq!((pair.closed(7), pair.follower.receiver.ingest().policies().count()), (100, 0));
+    pair.follower.receiver.sweep();
     assert!((2..10_000).contains(&pair.follower.table().ranges()));
     pair.follower.sweep();
     assert_eq!((pair.closed(7), pair.follower.table().ranges()), (100, 1));
 }
 
 #[test]
-fn rule_3_a_waiting_promise_never_displaces_a_usable_one() {
+fn trailing_rule_a_waiting_promise_never_displaces_a_usable_one() {
     let mut pair = member();
     for lai in 6..100 {
         pair.send(close(lai * 100).inactive(7, lai));
         assert_eq!(pair.follower.check(7, 101), behind(100, 6));
     }
-    assert!(pair.follower.feed.ingest().sources(RangeId(7)).len() <= 5);
+    assert!(pair.follower.receiver.ingest().origins(RangeId(7)).len() <= 5);
 }
 
 #[test]
-fn rule_3_a_follower_that_always_trails_still_advances() {
+fn trailing_rule_a_follower_that_always_trails_still_advances() {
     const TRAIL: u64 = 20;
     let mut pair = member();
     for lai in 6..500 {
@@ -71,14 +73,14 @@ fn rule_3_a_follower_that_always_trails_still_advances() {
 }
 
 #[test]
-fn rule_4_neither_sender_undoes_the_other_during_a_lease_move() {
+fn own_claim_rule_neither_sender_undoes_the_other_during_a_lease_move() {
     for (new_first, new_lai) in [(false, 5), (true, 5), (false, 6), (true, 6)] {
         let mut old = member();
         let mut new = publisher();
         let mut stream = Stream::new(&mut new, 3, 2);
         let mut new_says = |follower: &mut Follower, draft: Draft| {
-            new.handle_promise(draft.0, Timestamp::NONE).unwrap();
-            stream.flush(&mut new, &mut follower.feed);
+            new.handle_reply(draft.into_reply(), Timestamp::NONE).unwrap();
+            stream.flush(&mut new, &mut follower.receiver);
         };
         old.follower.applied(7, new_lai);
         if new_first {
@@ -90,7 +92,7 @@ fn rule_4_neither_sender_undoes_the_other_during_a_lease_move() {
         }
         old.send(close(900).dropped(7));
         new_says(&mut old.follower, lead([(7, new_lai)]).close(130));
-        old.publisher.restart();
+        drop(old.publisher.restart());
         old.flush();
         old.follower.sweep();
         new_says(&mut old.follower, close(140));
@@ -99,7 +101,7 @@ fn rule_4_neither_sender_undoes_the_other_during_a_lease_move() {
 }
 
 #[test]
-fn rule_5_a_kept_promise_keeps_its_lai() {
+fn kept_lai_rule_a_kept_promise_keeps_its_lai() {
     let mut pair = member();
     pair.send(close(200).active(7));
     pair.follower.remove(7);
@@ -110,7 +112,7 @@ fn rule_5_a_kept_promise_keeps_its_lai() {
 }
 
 #[test]
-fn rule_6_an_entry_with_neither_a_replica_nor_a_sender_is_freed() {
+fn removal_rule_an_entry_with_neither_a_replica_nor_a_sender_is_freed() {
     let mut pair = Pair::new([(1, 5), (2, 5)]);
     pair.send(lead([(1, 5), (2, 5)]).close(100));
     pair.follower.remove(1);
@@ -122,7 +124,7 @@ fn rule_6_an_entry_with_neither_a_replica_nor_a_sender_is_freed() {
 }
 
 #[test]
-fn rule_6_a_handle_to_a_removed_replica_refuses() {
+fn removal_rule_a_handle_to_a_removed_replica_refuses() {
     let pair = member();
     let table = pair.follower.table();
     let handle = table.replica(RangeId(7)).unwrap();
@@ -189,7 +191,7 @@ fn a_waiter_is_woken_once_by_whichever_event_serves_it() {
 }
 
 #[test]
-fn a_bad_delta_freezes_its_sender_and_harms_nothing() {
+fn a_bad_delta_ends_its_sender_and_harms_nothing() {
     let group = |id, advanced, closed| Delta {
         groups: vec![GroupDelta {
             advanced,
@@ -208,9 +210,9 @@ fn a_bad_delta_freezes_its_sender_and_harms_nothing() {
         (group(0, vec![(RangeId(7), u64::MAX)], 900), BadDelta::LaiOverflow(RangeId(7))),
     ] {
         let mut pair = member();
-        assert_eq!(pair.follower.feed.handle_delta(NodeId(1), delta), Err(error));
-        let kept = Source::Kept(Promise { lai: Lai(5), closed: Timestamp(100) });
-        assert_eq!(pair.follower.feed.ingest().sources(RangeId(7)), [kept]);
+        assert_eq!(pair.follower.receiver.handle_delta(NodeId(1), delta), Err(error));
+        let kept = Origin::Kept(Promise { lai: Lai(5), closed: Timestamp(100) });
+        assert_eq!(pair.follower.receiver.ingest().origins(RangeId(7)), [kept]);
         assert_eq!(pair.closed(7), 100);
     }
 }

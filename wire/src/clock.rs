@@ -5,24 +5,19 @@
 //! hop is timed by a [`RoundTrip`], so a reading is an interval that surely holds the truth: a slow
 //! link or a stalled process makes it wider, never wrong.
 //!
-//! Only [`SteadyClock`] and `SidecarClock` read a clock. The rest take time as an argument.
+//! Only [`SteadyClock`] reads a clock. The rest take time as an argument.
 
 mod log;
-mod messages;
 mod reading;
 mod relay;
-#[cfg(feature = "quic")]
-mod sidecar;
 mod steady;
 mod timekeeper;
 
 use std::time::Duration;
 
-#[cfg(feature = "quic")]
-pub use self::sidecar::SidecarClock;
 pub use self::{
     reading::{Check, Probe, Reading, Report, RoundTrip},
-    relay::{Heartbeat, Relay},
+    relay::{Heartbeat, PeerClocks, Relay, StoreClock},
     steady::{Sample, SteadyClock},
     timekeeper::{ClockStatus, Timekeeper},
 };

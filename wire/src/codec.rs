@@ -2,20 +2,17 @@
 
 mod rows;
 
-use std::sync::{Arc, OnceLock};
-
 use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message as _;
 
 use self::pb::frame::Body;
 use crate::{
-    Change, Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Reason, Timestamp, api,
-    clock::Heartbeat, limits,
+    Delta, GroupDelta, GroupId, Lai, NodeId, Reason, Timestamp, api, clock::Heartbeat, limits,
 };
 
 #[allow(clippy::large_enum_variant, reason = "generated, and never stored")]
 mod pb {
-    tonic::include_proto!("closedts.peer.v1");
+    include!(concat!(env!("OUT_DIR"), "/closedts.peer.v1.rs"));
 }
 
 /// What one frame says.
@@ -51,8 +48,8 @@ pub enum FrameError {
     /// There are more than [`limits::FRAME_ENTRIES`] entries.
     #[error("frame has more than {} range entries", limits::FRAME_ENTRIES)]
     TooManyEntries,
-    /// There are more than [`limits::POLICIES`] groups.
-    #[error("frame has more than {} groups", limits::POLICIES)]
+    /// There are more than [`limits::SENDER_GROUPS`] groups.
+    #[error("frame has more than {} groups", limits::SENDER_GROUPS)]
     TooManyGroups,
     /// A policy's name is longer than [`limits::NAME_BYTES`].
     #[error("policy name is longer than {} bytes", limits::NAME_BYTES)]
@@ -68,50 +65,23 @@ pub enum FrameError {
 impl Message {
     /// The bodies of the frames that say this, ready for any stream's [`Encoder`].
     pub fn encode(self) -> Vec<Bytes> {
-        let bodies = match self {
+        match self {
             Self::Hello { cluster, node } => {
-                vec![Body::Hello(pb::Hello { cluster, node_id: node.0 })]
+                vec![frame(Body::Hello(pb::Hello { cluster, node_id: node.0 }))]
             }
-            Self::Heartbeat(heartbeat) => vec![encode_heartbeat(heartbeat)],
-            Self::Delta(mut delta) => {
-                delta.sort();
-                delta.split(limits::FRAME_ENTRIES).into_iter().map(encode_delta).collect()
-            }
-        };
-        let frames = bodies.into_iter().map(|body| pb::Frame { sequence: 0, body: Some(body) });
-        frames.map(|frame| frame.encode_to_vec().into()).collect()
+            Self::Heartbeat(heartbeat) => vec![frame(encode_heartbeat(heartbeat))],
+            Self::Delta(delta) => encode_delta(delta, limits::FRAME_ENTRIES),
+        }
     }
 }
 
-/// A delta for any number of consumers, encoded once by the first peer that needs it.
-#[derive(Debug)]
-pub struct SharedDelta {
-    delta: Delta,
-    bodies: OnceLock<Vec<Bytes>>,
+pub(crate) fn encode_delta(mut delta: Delta, frame_entries: usize) -> Vec<Bytes> {
+    delta.sort();
+    delta.split(frame_entries).into_iter().map(delta_body).map(frame).collect()
 }
 
-impl SharedDelta {
-    /// Wraps a delta without encoding it.
-    pub fn new(delta: Delta) -> Arc<Self> {
-        Arc::new(Self { delta, bodies: OnceLock::new() })
-    }
-
-    /// The bodies of its frames.
-    pub fn bodies(&self) -> &[Bytes] {
-        self.bodies.get_or_init(|| Message::Delta(self.delta.clone()).encode())
-    }
-}
-
-impl Change for Arc<SharedDelta> {
-    type Key = RangeId;
-
-    fn delta(&self) -> &Delta {
-        &self.delta
-    }
-
-    fn keys(&self) -> impl Iterator<Item = RangeId> {
-        self.delta.ranges()
-    }
+fn frame(body: Body) -> Bytes {
+    pb::Frame { sequence: 0, body: Some(body) }.encode_to_vec().into()
 }
 
 /// Numbers the frames of one direction of a stream.
@@ -191,13 +161,14 @@ fn decode_heartbeat(heartbeat: pb::Heartbeat) -> Heartbeat {
     }
 }
 
-fn encode_delta(delta: Delta) -> Body {
+fn delta_body(delta: Delta) -> Body {
     let groups = delta.groups.into_iter().map(|group| pb::Group {
         id: group.id.0,
         policy: group.create,
         added: rows::encode_values(&group.added, |lai| lai.0).map(Box::new),
         advanced: rows::encode_values(&group.advanced, |growth| growth).map(Box::new),
         closed: group.closed.0,
+        lease_expired: group.lease_expired,
     });
     Body::Delta(pb::Delta {
         restart: delta.restart,
@@ -209,7 +180,7 @@ fn encode_delta(delta: Delta) -> Body {
 }
 
 fn decode_delta(delta: pb::Delta) -> Result<Delta, FrameError> {
-    if delta.groups.len() > limits::POLICIES {
+    if delta.groups.len() > limits::SENDER_GROUPS {
         return Err(FrameError::TooManyGroups);
     }
     let members = delta.groups.iter().flat_map(|group| [&group.added, &group.advanced]).flatten();
@@ -222,7 +193,7 @@ fn decode_delta(delta: pb::Delta) -> Result<Delta, FrameError> {
     Ok(Delta {
         restart: delta.restart,
         removed: delta.removed.unwrap_or_default().ids()?,
-        active: delta.active.unwrap_or_default().values(decode_reason)?,
+        active: delta.active.unwrap_or_default().values(Reason::from_number)?,
         groups: delta.groups.into_iter().map(decode_group).collect::<Result<_, _>>()?,
         promises: delta.promises.unwrap_or_default().promises()?,
     })
@@ -238,10 +209,6 @@ fn decode_group(group: pb::Group) -> Result<GroupDelta, FrameError> {
         added: group.added.unwrap_or_default().values(Lai)?,
         advanced: group.advanced.unwrap_or_default().values(|growth| growth)?,
         closed: Timestamp(group.closed),
+        lease_expired: group.lease_expired,
     })
-}
-
-/// A reason from a newer version still makes the range active.
-fn decode_reason(number: u64) -> Reason {
-    i32::try_from(number).ok().and_then(|number| number.try_into().ok()).unwrap_or_default()
 }

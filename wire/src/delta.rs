@@ -1,4 +1,4 @@
-use crate::{GroupId, Lai, Promise, RangeId, Reason, Timestamp};
+use crate::{GroupId, Lai, NodeId, Promise, RangeId, Reason, Timestamp};
 
 /// A change to what one sender says.
 ///
@@ -19,7 +19,18 @@ pub struct Delta {
     pub promises: Vec<(RangeId, Promise)>,
 }
 
-/// A change to the inactive ranges of one policy.
+/// One item of a feed: a delta, and whose it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Update {
+    /// Every sender restarts before the delta applies.
+    pub restart_all: bool,
+    /// Whose delta it is. A sender's own feed leaves that to its consumers, and says node 0.
+    pub sender: NodeId,
+    /// What changed. In a table's feed, no group has `advanced` entries.
+    pub delta: Delta,
+}
+
+/// A change to inactive ranges that share a policy and a timestamp.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupDelta {
     /// The group.
@@ -32,6 +43,8 @@ pub struct GroupDelta {
     pub advanced: Vec<(RangeId, u64)>,
     /// The new timestamp of every member, or [`Timestamp::NONE`] to keep the old one.
     pub closed: Timestamp,
+    /// For diagnosis: the members' one lease has started or stopped holding the timestamp back.
+    pub lease_expired: Option<bool>,
 }
 
 impl GroupDelta {
@@ -90,6 +103,9 @@ impl Delta {
         let mut parts = Parts { full: Vec::new(), last: first, limit };
         for group in self.groups.iter().filter(|group| group.create.is_some()) {
             parts.last.group_mut(group.id).create.clone_from(&group.create);
+        }
+        for group in self.groups.iter().filter(|group| group.lease_expired.is_some()) {
+            parts.last.group_mut(group.id).lease_expired = group.lease_expired;
         }
         parts.fill(&self.removed, |part| &mut part.removed);
         parts.fill(&self.active, |part| &mut part.active);

@@ -1,37 +1,32 @@
-//! What every part of closedts shares: identifiers and timestamps, the limits, the gRPC messages,
-//! the [`Delta`] that carries promises from a sender to a table, and the rules for [`clock`]s.
+//! What every part of closedts shares: identifiers and timestamps, the limits, what a store and its
+//! transport say to each other, the [`Delta`] that carries promises from a sender to a table, the
+//! [`feed`] that hands deltas out, and the rules for [`clock`]s.
 //!
-//! The `quic` feature adds the link between sidecars and its compressed frames.
+//! All of those are plain types. Protobuf begins in [`api`], and in `codec` with its feature.
 
-mod backlog;
+pub mod api;
+mod arena;
 pub mod clock;
-#[cfg(feature = "quic")]
+#[cfg(feature = "codec")]
 pub mod codec;
 mod delta;
 mod evictions;
+pub mod feed;
+#[cfg(feature = "grpc")]
+pub mod grpc;
 pub mod limits;
-#[cfg(feature = "quic")]
-pub mod quic;
-#[cfg(feature = "quic")]
-pub mod runtime;
-pub mod socket;
+mod report;
+mod settings;
+mod sizes;
+pub mod sync;
+mod tick;
 mod types;
-mod update;
 
-pub use backlog::{Backlog, Change, Next};
-pub use delta::{Delta, GroupDelta};
+pub use arena::Arena;
+pub use delta::{Delta, GroupDelta, Update};
 pub use evictions::Evictions;
+pub use report::{AppliedWrite, AppliedWrites, RefusalCounts, ReplicaReport};
+pub use settings::{Interner, Settings};
+pub use sizes::Sizes;
+pub use tick::{ActiveRange, Declaration, Identity, Reason, Target, Tick, TickReply};
 pub use types::{GroupId, Lai, LeaseId, NodeId, Promise, RangeId, Timestamp};
-pub use update::{MalformedUpdate, Update};
-
-/// Why a range does not follow its policy's timestamp.
-pub type Reason = api::active_range::Reason;
-
-/// The gRPC API between a store and its sidecar.
-#[allow(missing_docs, clippy::doc_lazy_continuation)]
-pub mod api {
-    tonic::include_proto!("closedts.v1");
-
-    /// The API's encoded `FileDescriptorSet`, for server reflection.
-    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("api");
-}

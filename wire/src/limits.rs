@@ -8,6 +8,8 @@ pub const FRAME_BYTES: usize = 1 << 20;
 pub const FRAME_ENTRIES: usize = 1 << 14;
 /// Bytes in one gRPC message.
 pub const MESSAGE_BYTES: usize = 64 << 20;
+/// Entries of one gRPC message that are empty, or hold at most three bytes.
+pub const TINY_ENTRIES: usize = 1 << 21;
 /// Ranges that one sender may lead.
 pub const RANGES_PER_SENDER: usize = 1 << 24;
 /// Ranges in one table, from all senders and the store together.
@@ -16,9 +18,11 @@ pub const TABLE_RANGES: usize = 1 << 26;
 pub const LEASES: usize = 20_000_000;
 /// Followers of one range.
 pub const FOLLOWERS: usize = 1024;
-/// Policies of one sidecar, and so groups of one sender.
+/// Policies of one node.
 pub const POLICIES: usize = 255;
-/// Groups in one table. A sender takes one for each policy, and one for its active ranges.
+/// Groups of one sender. It gives leases groups of their own until it has 255, and may add policies later.
+pub const SENDER_GROUPS: usize = 510;
+/// Groups in one table. A sender takes one more than it has, for its active ranges.
 pub const TABLE_GROUPS: usize = (1 << 16) - 3;
 /// Bytes in the name of a policy or a cluster.
 pub const NAME_BYTES: usize = 128;
@@ -28,6 +32,8 @@ pub const LEAD: Duration = Duration::from_secs(30);
 pub const READS_PER_BATCH: usize = 1 << 20;
 /// Calls that may wait for a timestamp at once.
 pub const WAITERS: usize = 1 << 18;
+/// Ranges in all of those calls together.
+pub const WAITED_RANGES: usize = 1 << 24;
 /// How long one call may wait.
 pub const WAIT: Duration = Duration::from_secs(600);
 /// `Follow` calls open at once.

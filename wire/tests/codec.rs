@@ -51,16 +51,16 @@ fn rows<T: std::fmt::Debug>(
 prop_compose! {
     fn group()(
         id: u32, create in proptest::option::of(".{0,8}"), closed in number(),
-        added in rows(number().prop_map(Lai)), advanced in rows(number()),
+        added in rows(number().prop_map(Lai)), advanced in rows(number()), lease_expired: Option<bool>,
     ) -> GroupDelta {
-        GroupDelta { id: GroupId(id), create, added, advanced, closed: Timestamp(closed) }
+        GroupDelta { id: GroupId(id), create, added, advanced, closed: Timestamp(closed), lease_expired }
     }
 }
 
 prop_compose! {
     fn delta()(
         restart: bool, removed in vec(number().prop_map(RangeId), 0..300), groups in vec(group(), 0..3),
-        active in rows((0..5).prop_map(|reason| Reason::try_from(reason).unwrap())),
+        active in rows(proptest::sample::select(&Reason::ALL[..])),
         promises in rows((number(), number()).prop_map(|(lai, at)| Promise { lai: Lai(lai), closed: Timestamp(at) })),
     ) -> Delta {
         Delta { restart, removed, active, groups, promises }

@@ -11,10 +11,12 @@ use std::{
 use closedts_node::{
     Clock, Driver, LeaseRecord, Node, NodeId, Range, RangeState, Settings, Timestamp,
 };
-use closedts_sender::{Consumer, ConsumerId, Publisher};
+use closedts_sender::Publisher;
 use closedts_wire::{
-    api,
-    codec::{Encoder, SharedDelta},
+    Interner, Target, Tick, TickReply, api,
+    codec::Encoder,
+    feed::{Change, Consumer, Feeding, Subscription},
+    limits,
 };
 use prost::Message;
 
@@ -29,13 +31,14 @@ pub struct Store {
     pub driver: Driver,
     wall: Arc<AtomicU64>,
     settings: Vec<Settings>,
-    tick: api::Tick,
+    tick: Tick,
 }
 
 pub struct Sidecar {
     publisher: Publisher,
-    local: ConsumerId,
-    peers: [(ConsumerId, Encoder); 2],
+    interner: Interner<Settings>,
+    local: Subscription,
+    peers: [(Subscription, Encoder); 2],
 }
 
 impl Store {
@@ -54,13 +57,9 @@ impl Store {
         let settings = (0..policies)
             .map(|policy| Settings::policy(policy_name(policy)).followers([1, 2, 3].map(NodeId)));
         let targets = (0..policies).map(|policy| {
-            (policy_name(policy), api::Target { timestamp: 0, offset_nanos: offset(policy) })
+            (policy_name(policy), Target { offset_nanos: offset(policy), ..Target::default() })
         });
-        let tick = api::Tick {
-            targets: targets.collect(),
-            interval_nanos: INTERVAL.as_nanos() as u64,
-            clock: None,
-        };
+        let tick = Tick { targets: targets.collect(), interval: INTERVAL, ..Tick::default() };
         Self { node, driver, wall, settings: settings.collect(), tick }
     }
 
@@ -76,15 +75,15 @@ impl Store {
         (range, state)
     }
 
-    /// A timestamp that the tick after next will close, so that it passes through the calendar.
+    /// A timestamp that the tick after next will close, so that it passes through the reminders.
     pub fn soon_closed(&self, policy: usize) -> Timestamp {
         (Timestamp(self.wall.load(Ordering::Relaxed)) + INTERVAL * 3 / 2).offset(offset(policy))
     }
 
-    pub fn tick(&mut self) -> impl Iterator<Item = api::Promise> {
-        self.wall.fetch_add(self.tick.interval_nanos, Ordering::Relaxed);
+    pub fn tick(&mut self) -> impl Iterator<Item = TickReply> {
+        self.wall.fetch_add(INTERVAL.as_nanos() as u64, Ordering::Relaxed);
         self.driver.handle_tick(&self.tick);
-        std::iter::from_fn(|| self.driver.poll_promise())
+        std::iter::from_fn(|| self.driver.poll_reply())
     }
 
     pub fn discard_reports(&mut self) {
@@ -96,21 +95,24 @@ impl Sidecar {
     pub fn new(policies: usize) -> Self {
         let mut publisher = Publisher::default();
         (0..policies).for_each(|policy| publisher.add_policy(&policy_name(policy)));
-        let peers = [2, 3]
-            .map(|node| (publisher.subscribe(Consumer::Peer(NodeId(node))), Encoder::default()));
-        Self { local: publisher.subscribe(Consumer::Local), publisher, peers }
+        let peers = [2, 3].map(|node| {
+            (publisher.feed().subscribe(Consumer::Peer(NodeId(node))), Encoder::default())
+        });
+        let local = publisher.feed().subscribe(Consumer::Local);
+        Self { publisher, interner: Interner::default(), local, peers }
     }
 
     /// From the node's tick to every peer's frames. Returns the bytes for one peer.
     pub fn tick(&mut self, store: &mut Store) -> usize {
         let mut bytes = 0;
-        for promise in store.tick() {
-            let promise = api::Promise::decode(&*promise.encode_to_vec()).unwrap();
-            self.publisher.handle_promise(promise, START).unwrap();
-            while self.publisher.poll_delta(&self.local).is_some() {}
+        for reply in store.tick() {
+            let message = api::Promise::from(reply).encode_to_vec();
+            let reply = api::Promise::decode(&*message).unwrap().into_reply(&mut self.interner);
+            self.publisher.handle_reply(reply, START).unwrap();
+            while self.publisher.poll_change(self.local).is_some() {}
             for (peer, encoder) in &mut self.peers {
-                while let Some(delta) = self.publisher.poll_delta(peer) {
-                    bytes += frame_bytes(&delta, encoder);
+                while let Some(change) = self.publisher.poll_change(*peer) {
+                    bytes += frame_bytes(&change, encoder);
                 }
             }
         }
@@ -118,10 +120,10 @@ impl Sidecar {
     }
 
     /// What a peer that connects now is sent.
-    pub fn snapshot(&mut self) -> Arc<SharedDelta> {
-        let peer = self.publisher.subscribe(Consumer::Peer(NodeId(2)));
-        let snapshot = self.publisher.poll_delta(&peer).unwrap();
-        self.publisher.unsubscribe(peer);
+    pub fn snapshot(&mut self) -> Vec<Arc<Change>> {
+        let peer = self.publisher.feed().subscribe(Consumer::Peer(NodeId(2)));
+        let snapshot = std::iter::from_fn(|| self.publisher.poll_change(peer)).collect();
+        self.publisher.feed().unsubscribe(peer);
         snapshot
     }
 }
@@ -134,8 +136,12 @@ pub fn published(workload: &Workload, ranges: impl Iterator<Item = Spec>) -> Sid
     sidecar
 }
 
-pub fn frame_bytes(delta: &SharedDelta, encoder: &mut Encoder) -> usize {
-    delta.bodies().iter().map(|body| encoder.header(body).len() + body.len()).sum()
+pub fn frame_bytes(change: &Change, encoder: &mut Encoder) -> usize {
+    change
+        .frames(limits::FRAME_ENTRIES)
+        .iter()
+        .map(|body| encoder.header(body).len() + body.len())
+        .sum()
 }
 
 fn offset(policy: usize) -> i64 {

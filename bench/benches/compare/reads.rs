@@ -8,7 +8,7 @@ use std::{
 };
 
 use closedts_node::{NodeId, Range, Read, Timestamp};
-use closedts_wire::{Change, Update, limits};
+use closedts_wire::{Update, feed::Change};
 use prost::Message;
 use rand::RngExt;
 
@@ -130,15 +130,16 @@ pub fn snapshots(
     senders: usize,
 ) -> (Vec<Update>, baseline::Update) {
     let led: Vec<_> = ranges.iter().copied().skip(sender).step_by(senders).collect();
-    let mut delta = published(workload, led.iter().copied()).snapshot().delta().clone();
-    delta.sort();
-    let update = |delta| Update { restart_all: false, sender: NodeId(sender as u64), delta };
+    let ours = published(workload, led.iter().copied()).snapshot();
+    let update = |change: Arc<Change>| {
+        let mut update = Update { sender: NodeId(sender as u64), ..change.update().clone() };
+        // As the codec leaves it.
+        update.delta.sort();
+        update
+    };
     let theirs = baseline::Sender::default()
         .tick(&baseline::leaseholders(&led), &vec![START.0; workload.policies]);
-    (
-        delta.split(limits::FRAME_ENTRIES).into_iter().map(update).collect(),
-        baseline::Update::decode(&*theirs).unwrap(),
-    )
+    (ours.into_iter().map(update).collect(), baseline::Update::decode(&*theirs).unwrap())
 }
 
 fn per_read<T>(inputs: &[T], serves: impl Fn(&T) -> bool) -> f64 {

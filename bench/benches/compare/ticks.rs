@@ -15,8 +15,9 @@ const IDLE_TICKS: u32 = 100;
 
 pub fn run(workload: &Workload) -> Vec<Row> {
     let mut contest = Contest::new(workload);
+    let mut encoder = Encoder::default();
     let snapshot = [
-        frame_bytes(&contest.sidecar.snapshot(), &mut Encoder::default()),
+        contest.sidecar.snapshot().iter().map(|change| frame_bytes(change, &mut encoder)).sum(),
         contest.baseline_snapshot,
     ];
     let idle = contest.idle_micros();

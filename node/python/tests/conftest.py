@@ -19,17 +19,19 @@ def eventually(condition):
     return result
 
 
-def free_port(kind):
-    with socket.socket(socket.AF_INET, kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def free_udp_ports():
+    """Two that differ, since both are held at once."""
+    with socket.socket(type=socket.SOCK_DGRAM) as one, socket.socket(type=socket.SOCK_DGRAM) as two:
+        for probe in (one, two):
+            probe.bind(("127.0.0.1", 0))
+        return one.getsockname()[1], two.getsockname()[1]
 
 
 class Sidecars:
     def __init__(self, folder):
         self.folder, self.processes = folder, {}
         subprocess.run([BIN, "init", folder, "--nodes", "2"], check=True, capture_output=True)
-        ports = {f":740{node}": f":{free_port(socket.SOCK_DGRAM)}" for node in (1, 2)}
+        ports = {f":740{node}": f":{port}" for node, port in enumerate(free_udp_ports(), 1)}
         ports |= {f":940{node}": ":0" for node in (1, 2)}
         for config in folder.glob("*.toml"):
             text = config.read_text()
@@ -41,7 +43,8 @@ class Sidecars:
         command = [BIN, "run", "--supervised", "--config", self.folder / f"node-{node}.toml"]
         with open(self.folder / f"{node}.log", "a") as log:
             self.processes[node] = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log)
-        eventually(lambda: self.ask(node, "status"))
+        eventually(lambda: self.processes[node].poll() is not None or self.ask(node, "status"))
+        assert self.processes[node].poll() is None, self.log(node)
 
     def kill(self, node):
         with self.processes.pop(node) as process:

@@ -29,7 +29,7 @@ pub(crate) struct Guard {
     /// Without one no step can be told from the passing of time, and the wall clock is the time.
     steady: OnceLock<SteadyClock>,
     pub(super) max_offset: Duration,
-    /// Taken last of all locks. Neither clock is read under it, since they are the caller's code.
+    /// Neither clock is read under it, since they are the caller's code.
     state: Mutex<State>,
     /// Whether a thread is at work that will bring the peers' word, so that it is worth waiting for.
     connected: AtomicBool,
@@ -79,6 +79,7 @@ impl Guard {
         self.steady.get().is_some()
     }
 
+    #[cfg(any(feature = "sidecar", feature = "embedded"))]
     pub(crate) fn set_connected(&self, connected: bool) {
         self.connected.store(connected, Relaxed);
     }
@@ -108,7 +109,7 @@ impl Guard {
         }
     }
 
-    /// The time, if readings bind, nothing is in doubt, and the wall clock has not moved.
+    /// The time, if readings bind, the clock is trusted, and the wall clock has not moved.
     #[inline]
     pub(super) fn sound_time(&self) -> Option<Timestamp> {
         // In the reverse of the order that they are published in.
@@ -181,7 +182,7 @@ impl Guard {
         self.fenced.store(timekeeper.status().fenced, Release);
         self.lowest_served_limit.store(lowest.0, Release);
         self.is_sound.store(timekeeper.binds() && lowest != Timestamp::MAX, Release);
-        // Last, so that a thread that finds a step accounted for also finds the doubt that it raised.
+        // Last, so that a thread that finds a step accounted for also finds the reads that it rules out.
         self.wall_offset.store(wall_offset, Release);
     }
 }

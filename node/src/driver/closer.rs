@@ -1,136 +1,141 @@
-use std::{hint::black_box, mem, sync::Arc, time::Duration};
+use std::{hint::black_box, mem, sync::Arc};
 
-use closedts_receiver::Replica;
-use closedts_wire::{RangeId, Timestamp, api, limits};
+use closedts_receiver::ReplicaId;
+use closedts_wire::{RangeId, Tick, TickReply, Timestamp, limits};
 use tracing::warn;
 
-use super::{
-    BATCH,
-    calendar::Calendar,
-    take_last,
-    visit::{Visit, shared_lease_id},
-};
+use super::{reminders::Reminders, take_last};
 use crate::{
-    live::{Busy, Told},
-    node::Shared,
-    settings::{Placements, Policy},
+    node::NodeState,
+    policies::{Policies, Policy},
+    queue::Spares,
+    replica::shared_lease_id,
 };
 
+/// Replicas whose memory is fetched at once.
 const PREFETCH: usize = 64;
 
-/// Answers the ticks of one `Publish` call.
-pub(crate) struct Closer {
-    node: Arc<Shared>,
+/// Answers the ticks of one attachment.
+pub(super) struct Closer {
+    node: Arc<NodeState>,
     /// By policy index.
-    lanes: Vec<Lane>,
-    /// The ranges that this tick has yet to look at, the next one last.
-    work: Vec<Replica>,
+    schedules: Vec<PolicySchedule>,
+    /// The ranges that this tick has yet to visit, the next one last.
+    to_visit: Vec<ReplicaId>,
+    /// Removed ranges that this tick has yet to name.
     dropped: Vec<RangeId>,
-    #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
-    spare: Vec<Box<Busy>>,
+    /// What this tick's visits took from idle ranges.
+    spares: Spares,
     /// The tick's timestamps have not been sent.
     unanswered: bool,
-    /// The work is every range, and the sidecar knows none of them.
+    /// Every range is to be visited, and the transport knows none of them.
     starting: bool,
-    /// The shared lease as the sidecar knows it.
-    told_lease: (u64, Timestamp),
+    /// The shared lease's epoch and expiration, as the transport knows them.
+    published_lease: (u64, Timestamp),
 }
 
-struct Lane {
+/// What one policy closes now, and when its ranges are next visited.
+struct PolicySchedule {
     policy: Arc<Policy>,
-    calendar: Calendar,
-    /// What this tick closes, if the sidecar knows the policy.
+    reminders: Reminders,
+    /// What this tick closes, if the transport knows the policy.
     closing: Option<Timestamp>,
+    /// Some range awaits the transport's learning of the policy.
     has_withheld: bool,
 }
 
 impl Closer {
-    pub(super) fn new(node: Arc<Shared>) -> Self {
+    pub(super) fn new(node: Arc<NodeState>) -> Self {
         Self {
             node,
-            lanes: Vec::new(),
-            work: Vec::new(),
+            schedules: Vec::new(),
+            to_visit: Vec::new(),
             dropped: Vec::new(),
-            spare: Vec::new(),
+            spares: Vec::new(),
             unanswered: false,
             starting: true,
-            told_lease: Default::default(),
+            published_lease: Default::default(),
         }
     }
 
-    pub(super) fn start(&mut self, replicas: Vec<Replica>) {
-        self.work = replicas;
+    pub(super) fn start(&mut self, replicas: Vec<ReplicaId>) {
+        self.to_visit = replicas;
     }
 
-    pub(crate) fn handle_tick(&mut self, tick: &api::Tick) {
+    pub(super) fn handle_tick(&mut self, tick: &Tick) {
+        // The ranges that have been visited were judged against the floors as they are.
         if self.unanswered {
             return;
         }
         let node = self.node.clone();
+        // Before any lock is taken, since the wall clock is the caller's code.
         let now = node.clock.now();
 
-        let mut agenda = node.agenda.lock();
+        // One lock around both: a write sees the new floor, or its range is among those taken.
+        let mut queue = node.queue.lock();
         self.raise_floors(tick, now);
-        let (due, urgent) = (mem::take(&mut agenda.due), mem::take(&mut agenda.urgent));
-        self.dropped.append(&mut agenda.dropped);
-        drop(agenda);
+        let (due, urgent) = queue.take_visits();
+        queue.move_dropped_to(&mut self.dropped);
+        drop(queue);
 
-        self.work.extend(urgent);
+        self.to_visit.extend(urgent);
         for due in due {
-            let lane = &mut self.lanes[due.policy];
-            match lane.closing {
-                Some(floor) if floor < due.at => lane.calendar.remind(due.at, due.replica),
-                // The calendar of a policy that the sidecar does not know would never be emptied.
-                _ => self.work.push(due.replica),
+            let schedule = &mut self.schedules[due.policy];
+            match schedule.closing {
+                Some(floor) if floor < due.at => schedule.reminders.add(due.at, due.replica),
+                // The reminders of a policy that the transport does not know would never be taken.
+                _ => self.to_visit.push(due.replica),
             }
         }
-        for lane in &mut self.lanes {
-            if let Some(floor) = lane.closing {
-                lane.calendar.take(floor, &mut self.work);
-                if mem::take(&mut lane.has_withheld) {
-                    self.work.extend(node.withheld.lock().values().map(|&(replica, _)| replica));
+        for schedule in &mut self.schedules {
+            if let Some(floor) = schedule.closing {
+                schedule.reminders.take(floor, &mut self.to_visit);
+                if mem::take(&mut schedule.has_withheld) {
+                    self.to_visit.extend(node.withheld.lock().values().map(|&(id, _)| id));
                 }
             }
         }
         // A range must not be named twice, and memory order is the fastest to visit in.
-        radsort::sort_by_key(&mut self.work, |replica| (!replica.index(), replica.generation()));
-        self.work.dedup();
+        radsort::sort_by_key(&mut self.to_visit, |id| (!id.index(), id.serial()));
+        self.to_visit.dedup();
         self.unanswered = true;
         let mut status = node.status.lock();
-        (status.interval, status.error) = (Some(Duration::from_nanos(tick.interval_nanos)), None);
+        (status.interval, status.error) = (Some(tick.interval), None);
     }
 
-    pub(crate) fn poll_promise(&mut self) -> Option<api::Promise> {
+    pub(super) fn poll_reply(&mut self, batch: usize) -> Option<TickReply> {
         if !self.unanswered {
             return None;
         }
-        let dropped = take_last(&mut self.dropped, BATCH).into_iter();
-        let mut promise =
-            api::Promise { dropped: dropped.map(|id| id.0).collect(), ..Default::default() };
-        self.tell_shared_lease(&mut promise);
-        if self.dropped.is_empty() && !self.work.is_empty() {
-            let batch = take_last(&mut self.work, BATCH);
-            promise.inactive.reserve(batch.len());
-            for replicas in batch.rchunks(PREFETCH) {
-                self.prefetch(replicas);
-                replicas.iter().rev().for_each(|&replica| self.visit(replica, &mut promise));
+        let mut reply =
+            TickReply { dropped: take_last(&mut self.dropped, batch), ..Default::default() };
+        self.publish_shared_lease(&mut reply);
+        // Drops go first, or one could undo the declaration of a range that has been opened again.
+        if self.dropped.is_empty() && !self.to_visit.is_empty() {
+            let batch = take_last(&mut self.to_visit, batch);
+            reply.inactive.reserve(batch.len());
+            for ids in batch.rchunks(PREFETCH) {
+                self.prefetch(ids);
+                ids.iter().rev().for_each(|&id| self.visit(id, &mut reply));
             }
             // A range that was removed before its visit may have had a write below the new floor.
-            self.dropped.append(&mut self.node.agenda.lock().dropped);
+            self.node.queue.lock().move_dropped_to(&mut self.dropped);
         }
-        if self.work.is_empty() && self.dropped.is_empty() {
-            self.finish(&mut promise);
+        // The timestamps go last, since they close every range that has not been named by then.
+        if self.to_visit.is_empty() && self.dropped.is_empty() {
+            self.finish(&mut reply);
         }
-        Some(promise)
+        Some(reply)
     }
 
-    /// The sidecar is trusted with little: only its offsets are used, and only up to a lease.
-    fn raise_floors(&mut self, tick: &api::Tick, now: Timestamp) {
-        let mut placements = self.node.placements.lock();
+    /// The transport is trusted with little: only its offsets are used, and only up to a lease.
+    fn raise_floors(&mut self, tick: &Tick, now: Timestamp) {
+        let mut policies = self.node.policies.lock();
         for name in tick.targets.keys().take(limits::POLICIES) {
-            placements.policy(name);
+            policies.add(name);
         }
-        add_lanes(&mut self.lanes, &placements);
+        add_schedules(&mut self.schedules, &policies);
+        // A floor never comes down again, so a clock that may be wrong must not raise one.
         let ceiling = match self.node.clock.guard.is_fenced() {
             true => Timestamp::NONE,
             false => self.node.latest_expiration().previous(),
@@ -138,7 +143,7 @@ impl Closer {
         let longest_lead = tick.targets.values().map(|target| target.offset_nanos).max();
         let longest_lead = longest_lead.unwrap_or(0).min(limits::LEAD.as_nanos() as i64);
         self.node.horizon.set_longest_lead(longest_lead, self.node.clock.last());
-        for Lane { policy, closing, .. } in &mut self.lanes {
+        for PolicySchedule { policy, closing, .. } in &mut self.schedules {
             *closing = tick.targets.get(&policy.name).map(|target| {
                 policy.set_offset(target.offset_nanos);
                 policy.raise_floor(policy.target(now).min(ceiling))
@@ -146,78 +151,75 @@ impl Closer {
         }
     }
 
-    fn tell_shared_lease(&mut self, promise: &mut api::Promise) {
-        let (epoch, expiration) = self.node.leases.own();
-        if mem::replace(&mut self.told_lease, (epoch, expiration)) != (epoch, expiration) {
-            promise
-                .leases
-                .push(api::Lease { lease_id: shared_lease_id(epoch), expiration: expiration.0 });
+    fn publish_shared_lease(&mut self, reply: &mut TickReply) {
+        let lease @ (epoch, expiration) = self.node.leases.own();
+        if mem::replace(&mut self.published_lease, lease) != lease {
+            reply.leases.push((shared_lease_id(epoch), expiration));
         }
     }
 
     /// Taking a lock makes the processor wait for that range's memory. Peeking at many first lets
-    /// it fetch them all at once.
-    fn prefetch(&self, replicas: &[Replica]) {
-        let places = replicas.iter().flat_map(|&replica| self.node.replicas.around(replica));
-        black_box(places.filter(|place| place.is_locked()).count());
+    /// it fetch them all at once. A replica spans cache lines, and the next one's lock is in its last.
+    fn prefetch(&self, ids: &[ReplicaId]) {
+        let slots = ids.iter().flat_map(|id| [id.index(), id.index() + 1]);
+        black_box(
+            slots
+                .filter_map(|slot| self.node.replicas.peek(slot))
+                .filter(|slot| slot.is_locked())
+                .count(),
+        );
     }
 
-    fn visit(&mut self, replica: Replica, promise: &mut api::Promise) {
-        let mut place = self.node.replicas.get(replica).lock();
-        let Some(live) = place.as_mut().filter(|live| live.is_of(replica)) else { return };
-        if live.told == Told::Withheld {
-            self.node.withheld.lock().remove(&live.id);
+    fn visit(&mut self, id: ReplicaId, reply: &mut TickReply) {
+        let mut slot = self.node.replicas.get(id.index()).lock();
+        let Some(replica) = slot.as_mut().filter(|replica| replica.is(id)) else { return };
+        // The list changes only under the replica's lock, so that a removal leaves nothing in it.
+        if replica.is_withheld() {
+            self.node.withheld.lock().remove(&replica.range());
         }
-        if self.starting || live.told == Told::Withheld {
-            live.told = Told::Nothing;
+        if self.starting {
+            replica.forget_published();
         }
         // The range may have been given a new policy since the tick began.
-        if live.policy().index >= self.lanes.len() {
-            add_lanes(&mut self.lanes, &self.node.placements.lock());
+        if replica.policy().index >= self.schedules.len() {
+            add_schedules(&mut self.schedules, &self.node.policies.lock());
         }
-        let lane = &mut self.lanes[live.policy().index];
-        let reminder = Visit { replica, live, promise }.run(lane.closing);
-        if live.unsettled == 0 && live.due == Timestamp::MAX {
-            self.spare.extend(live.busy.take_if(|busy| busy.snapshots.is_none()));
+        let schedule = &mut self.schedules[replica.policy().index];
+        if let Some(at) = replica.visit(id, schedule.closing, reply) {
+            schedule.reminders.add(at, id);
         }
-        reminder.inspect(|&at| lane.calendar.remind(at, replica));
-        if lane.closing.is_none() && live.is_led_here() {
-            live.told = Told::Withheld;
-            self.node.withheld.lock().insert(live.id, (replica, lane.policy.clone()));
-            drop(place);
-            if !mem::replace(&mut lane.has_withheld, true) {
+        self.spares.extend(replica.take_idle_activity());
+        if replica.is_withheld() {
+            self.node.withheld.lock().insert(replica.range(), (id, schedule.policy.clone()));
+            // A logger is the caller's code.
+            drop(slot);
+            if !mem::replace(&mut schedule.has_withheld, true) {
                 warn!(
-                    policy = lane.policy.name,
+                    policy = schedule.policy.name,
                     "the sidecar does not know this policy, so its ranges do not close"
                 );
             }
         }
     }
 
-    fn finish(&mut self, promise: &mut api::Promise) {
-        let closing = self.lanes.iter().filter_map(|lane| Some((&lane.policy.name, lane.closing?)));
-        let closing = closing.filter(|&(_, floor)| floor != Timestamp::NONE);
-        promise.closed = closing.map(|(name, floor)| (name.clone(), floor.0)).collect();
+    fn finish(&mut self, reply: &mut TickReply) {
+        let closed =
+            self.schedules.iter().filter_map(|PolicySchedule { policy, closing, .. }| {
+                closing
+                    .filter(|&floor| floor != Timestamp::NONE)
+                    .map(|floor| (policy.name.clone(), floor))
+            });
+        reply.closed = closed.collect();
         (self.unanswered, self.starting) = (false, false);
-        self.restock();
-    }
-
-    /// Hands this tick's spares to the write path. An eighth of those that it left unused are freed,
-    /// so the stock follows the write rate.
-    fn restock(&mut self) {
-        let mut agenda = self.node.agenda.lock();
-        let kept = agenda.spare.len() * 7 / 8;
-        let _freed_after_unlocking = agenda.spare.split_off(kept);
-        agenda.spare.append(&mut self.spare);
-        drop(agenda);
+        let _freed_after_unlocking = self.node.queue.lock().restock(&mut self.spares);
     }
 }
 
-fn add_lanes(lanes: &mut Vec<Lane>, placements: &Placements) {
-    let new = placements.policies[lanes.len()..].iter().cloned();
-    lanes.extend(new.map(|policy| Lane {
+fn add_schedules(schedules: &mut Vec<PolicySchedule>, policies: &Policies) {
+    let new = policies.all()[schedules.len()..].iter().cloned();
+    schedules.extend(new.map(|policy| PolicySchedule {
         policy,
-        calendar: Calendar::default(),
+        reminders: Reminders::default(),
         closing: None,
         has_withheld: false,
     }));

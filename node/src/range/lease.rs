@@ -7,14 +7,14 @@ use closedts_wire::Timestamp;
 use super::Range;
 use crate::{
     AcquireError, Command, Lease, Unavailable,
-    live::{Freeze, Live, Tenure},
-    replicated::{Action, Term},
+    replica::{LeaseState, Replica},
+    replicated::{Action, LeaseKind},
 };
 
 impl Range {
     /// The lease's expiration, if this node could start a write now.
     pub fn lease_status(&self) -> Result<Timestamp, Unavailable> {
-        self.with_now(|live, now| self.leads(live, now, now))
+        self.with_now(|replica, now| self.leads(replica, now, now))
     }
 
     /// A command that gives this node the lease: the range's first, one taken over from a node or
@@ -25,18 +25,21 @@ impl Range {
         if !self.node.clock.guard.may_request_lease() {
             return Err(AcquireError::ClockNotTrusted);
         }
-        let acquire = |live: &mut Live| {
-            let floor = match live.tenure {
-                _ if live.installing => return Err(AcquireError::NoReplica),
-                Tenure::Held | Tenure::Surrendered => return Ok(self.surrender(live, lease)),
-                Tenure::Vacant => Timestamp::NONE,
-                Tenure::Found => match live.term() {
-                    Term::Until(expiration) => expiration,
-                    Term::Shared { .. } => self.node.leases.own().1,
+        let acquire = |replica: &mut Replica| {
+            let floor = match replica.lease_state() {
+                _ if replica.is_installing() => return Err(AcquireError::NoReplica),
+                LeaseState::Held | LeaseState::Surrendered => {
+                    return Ok(self.surrender(replica, lease));
+                }
+                LeaseState::NeverLeased => Timestamp::NONE,
+                // Whatever an earlier replica closed or served under it is below its expiration.
+                LeaseState::NotResumable => match replica.lease_kind() {
+                    LeaseKind::PerRange(expiration) => expiration,
+                    LeaseKind::Shared { .. } => self.node.leases.own().1,
                 },
-                Tenure::Foreign => self.final_expiration(live, now)?,
+                LeaseState::HeldByOther => self.final_expiration(replica, now)?,
             };
-            Ok(self.new_lease(live, lease, floor, true))
+            Ok(self.new_lease(replica, lease, floor, true))
         };
         self.with_any(acquire).unwrap_or(Err(AcquireError::NoReplica))
     }
@@ -44,9 +47,9 @@ impl Range {
     /// A command that hands the lease to another node. From this call on, this node neither closes
     /// nor serves under its lease. If the command does not apply, [`acquire`](Self::acquire) anew.
     pub fn transfer(&self, to: Lease) -> Result<Command, Unavailable> {
-        self.with_now(|live, now| {
-            self.holds(live, now)?;
-            Ok(self.surrender(live, to))
+        self.with_now(|replica, now| {
+            self.holds(replica, now)?;
+            Ok(self.surrender(replica, to))
         })
     }
 
@@ -54,14 +57,13 @@ impl Range {
     /// to a shared lease, which [`Node::heartbeat`](crate::Node::heartbeat) renews.
     pub fn renew(&self, duration: Duration) -> Result<Command, Unavailable> {
         let until = self.node.clock.expiration_in(duration).ok_or(Unavailable::ClockNotTrusted)?;
-        self.with(|live| {
-            self.holds(live, until - duration)?;
-            let expiration = match live.term() {
-                Term::Until(_) => until,
-                Term::Shared { .. } => Timestamp::NONE,
+        self.with(|replica| {
+            self.holds(replica, until - duration)?;
+            let expiration = match replica.lease_kind() {
+                LeaseKind::PerRange(_) => until,
+                LeaseKind::Shared { .. } => Timestamp::NONE,
             };
-            let action = Action::Renew { expiration };
-            Ok(Command { range: self.id, lease_sequence: live.lease_sequence, action })
+            Ok(replica.command(Action::Renew { expiration }))
         })
     }
 
@@ -69,7 +71,7 @@ impl Range {
     #[inline]
     pub(super) fn leads(
         &self,
-        live: &Live,
+        replica: &Replica,
         at: Timestamp,
         now: Timestamp,
     ) -> Result<Timestamp, Unavailable> {
@@ -77,49 +79,57 @@ impl Range {
         if self.node.clock.guard.is_fenced() {
             return Err(Unavailable::ClockNotTrusted);
         }
-        self.holds(live, now)?;
+        self.holds(replica, now)?;
         // Before the expiration is looked at, or the store would replace a healthy lease.
         if at > now {
-            self.check_horizon(live, at, now)?;
+            self.check_horizon(replica, at, now)?;
         }
-        let expiration = self.node.expiration(live.term());
+        let expiration = self.node.expiration(replica.lease_kind());
         if at.max(now) >= expiration {
             return Err(Unavailable::NoLease);
         }
-        self.leads_anytime(live, now).map(|()| expiration)
+        self.leads_anytime(replica, now).map(|()| expiration)
     }
 
     /// Later writes land above a request, and wait that out. What is at the floor moves them no further.
     pub(super) fn check_horizon(
         &self,
-        live: &Live,
+        replica: &Replica,
         at: Timestamp,
         now: Timestamp,
     ) -> Result<(), Unavailable> {
         let horizon = self.node.horizon.at(now, self.node.clock.max_offset());
-        let furthest = horizon.max(live.write_floor().next());
+        let furthest = horizon.max(replica.write_floor().next());
         if at > furthest { Err(Unavailable::TooFarAhead(furthest)) } else { Ok(()) }
     }
 
     /// Like `leads`, for what the lease's expiration does not limit.
     #[inline]
-    pub(super) fn leads_anytime(&self, live: &Live, now: Timestamp) -> Result<(), Unavailable> {
-        self.holds(live, now)?;
-        if live.freeze == Freeze::No { Ok(()) } else { Err(Unavailable::Frozen) }
+    pub(super) fn leads_anytime(
+        &self,
+        replica: &Replica,
+        now: Timestamp,
+    ) -> Result<(), Unavailable> {
+        self.holds(replica, now)?;
+        if replica.is_frozen() { Err(Unavailable::Frozen) } else { Ok(()) }
     }
 
     /// Whether the latest lease is this node's to propose under, expired or not.
     #[inline]
-    pub(super) fn holds(&self, live: &Live, now: Timestamp) -> Result<(), Unavailable> {
-        if live.tenure == Tenure::Held { Ok(()) } else { Err(self.why_not_held(live, now)) }
+    pub(super) fn holds(&self, replica: &Replica, now: Timestamp) -> Result<(), Unavailable> {
+        if replica.lease_state() == LeaseState::Held {
+            Ok(())
+        } else {
+            Err(self.why_not_held(replica, now))
+        }
     }
 
     #[cold]
-    fn why_not_held(&self, live: &Live, now: Timestamp) -> Unavailable {
-        match live.tenure {
-            Tenure::Surrendered => Unavailable::LeaseChanging,
-            Tenure::Foreign if live.holder != self.node.id => {
-                match self.final_expiration(live, now) {
+    fn why_not_held(&self, replica: &Replica, now: Timestamp) -> Unavailable {
+        match replica.lease_state() {
+            LeaseState::Surrendered => Unavailable::LeaseChanging,
+            LeaseState::HeldByOther if replica.holder() != self.node.id => {
+                match self.final_expiration(replica, now) {
                     Err(AcquireError::StillValid(holder) | AcquireError::UnknownRecord(holder)) => {
                         Unavailable::LeaseholderIs(holder)
                     }
@@ -131,33 +141,41 @@ impl Range {
     }
 
     /// Where another incarnation's lease ended, if it has.
-    fn final_expiration(&self, live: &Live, now: Timestamp) -> Result<Timestamp, AcquireError> {
-        let expiration = match live.term() {
-            Term::Until(expiration) => Some(expiration),
-            Term::Shared { epoch } => {
-                let record = self.node.leases.record(live.holder);
+    fn final_expiration(
+        &self,
+        replica: &Replica,
+        now: Timestamp,
+    ) -> Result<Timestamp, AcquireError> {
+        let expiration = match replica.lease_kind() {
+            LeaseKind::PerRange(expiration) => Some(expiration),
+            LeaseKind::Shared { epoch } => {
+                let record = self.node.leases.record(replica.holder());
                 if record.epoch < epoch {
-                    return Err(AcquireError::UnknownRecord(live.holder));
+                    return Err(AcquireError::UnknownRecord(replica.holder()));
                 }
+                // Until it is revoked, a renewal that is on its way could still extend it.
                 if record.epoch == epoch && !record.revoked && record.expiration <= now {
                     return Err(AcquireError::RevokeFirst(record.revocation(now)));
                 }
                 record.final_expiration(epoch)
             }
         };
-        expiration.filter(|&end| end <= now).ok_or(AcquireError::StillValid(live.holder))
+        expiration.filter(|&end| end <= now).ok_or(AcquireError::StillValid(replica.holder()))
     }
 
-    /// Stops closing first, so that the floor in the command covers all that was ever closed.
-    fn surrender(&self, live: &mut Live, to: Lease) -> Command {
-        live.tenure = Tenure::Surrendered;
-        self.look_again(live);
-        self.new_lease(live, to, live.write_floor(), false)
+    fn surrender(&self, replica: &mut Replica, to: Lease) -> Command {
+        let floor = replica.surrender_lease(self.queue());
+        self.new_lease(replica, to, floor, false)
     }
 
-    fn new_lease(&self, live: &Live, lease: Lease, floor: Timestamp, takeover: bool) -> Command {
+    fn new_lease(
+        &self,
+        replica: &Replica,
+        lease: Lease,
+        floor: Timestamp,
+        takeover: bool,
+    ) -> Command {
         // Under the lock, the last reading covers every write's local timestamp, and no fenced one.
-        let action = Action::NewLease { lease, floor, start: self.node.clock.last(), takeover };
-        Command { range: self.id, lease_sequence: live.lease_sequence, action }
+        replica.command(Action::NewLease { lease, floor, start: self.node.clock.last(), takeover })
     }
 }

@@ -13,7 +13,7 @@ use futures_timer::Delay;
 use futures_util::FutureExt;
 
 use super::Range;
-use crate::{Unavailable, blocking::block_on, clock::RECHECK, live::Live};
+use crate::{Unavailable, blocking::block_on, clock::RECHECK, replica::Replica};
 
 /// Where a read is served. In either place here, take the storage snapshot next, and then check in
 /// that snapshot that the keys belong to the range.
@@ -67,7 +67,7 @@ impl Range {
         let Err(follower) = self.check_uncounted(read) else {
             return Route::Follower;
         };
-        match self.with_now(|live, now| self.accept(live, read, now)) {
+        match self.with_now(|replica, now| self.accept(replica, read, now)) {
             Ok(read) => Route::Leaseholder(read),
             Err(leaseholder) => {
                 self.node.refusals.count(&follower);
@@ -86,7 +86,7 @@ impl Range {
     /// The newest timestamp that this replica can serve as a follower.
     #[inline]
     pub fn closed(&self) -> Timestamp {
-        self.node.table.closed(self.replica).unwrap_or_default()
+        self.node.table.closed(self.replica_id).unwrap_or_default()
     }
 
     /// Like [`check`](Self::check), but waits until the deadline for the read's timestamp to close.
@@ -105,7 +105,7 @@ impl Range {
     #[inline(always)]
     fn check_uncounted(&self, read: &Read) -> Result<Timestamp, Refusal> {
         self.node.check_clock(read)?;
-        self.node.table.check(self.replica, read)
+        self.node.table.check(self.replica_id, read)
     }
 
     async fn until_closed(&self, read: &Read) {
@@ -118,20 +118,20 @@ impl Range {
             self.check_uncounted(read),
             Err(Refusal::LeaseholderOnly | Refusal::ClockNotTrusted)
         ) {
-            self.node.table.wait(self.replica, read.limit()).await;
+            self.node.table.wait(self.replica_id, read.limit()).await;
         }
     }
 
     fn accept(
         &self,
-        live: &mut Live,
+        replica: &mut Replica,
         read: &Read,
         now: Timestamp,
     ) -> Result<LeaseholderRead, Unavailable> {
         let guard = &self.node.clock.guard;
         let has_bad_stamp = |lowest| read.has_uncertainty() && read.uncertainty_limit < lowest;
         let expiration =
-            self.leads(live, read.limit(), now).map_err(|unavailable| match unavailable {
+            self.leads(replica, read.limit(), now).map_err(|unavailable| match unavailable {
                 // The leaseholder would serve it at a stamp that may be wrong.
                 Unavailable::LeaseholderIs(_) if has_bad_stamp(guard.lowest_served_limit()) => {
                     Unavailable::ClockNotTrusted
@@ -143,15 +143,13 @@ impl Range {
         if lowest == Timestamp::MAX || has_bad_stamp(lowest) {
             return Err(Unavailable::ClockNotTrusted);
         }
-        live.floor = live.floor.max(read.timestamp);
-        let last_proposed = live.busy.as_ref().and_then(|busy| busy.proposed.back());
         Ok(LeaseholderRead {
             range: self.clone(),
             read: *read,
-            proposed: last_proposed.map_or(live.applied.lai, |last| last.lai),
-            lease_sequence: live.lease_sequence,
-            generation: live.generation,
-            permit: Permit { node: self.node.id, lease_start: live.lease_start },
+            proposed: replica.accept_read(read),
+            lease_sequence: replica.lease_sequence(),
+            generation: replica.generation(),
+            permit: Permit { node: self.node.id, lease_start: replica.lease_start() },
         })
     }
 }
@@ -193,41 +191,31 @@ impl LeaseholderRead {
     }
 
     fn progress(&self, waiter: Option<(u64, &mut Option<Waker>)>) -> Result<Permit, Unavailable> {
-        self.range.with_now(|live, now| {
-            if live.generation != self.generation {
+        self.range.with_now(|replica, now| {
+            if replica.generation() != self.generation {
                 return Err(Unavailable::RangeChanged);
             }
-            if !self.is_blocked(live) {
+            if !replica.blocks_read(&self.read, self.proposed) {
                 return Ok(self.permit);
             }
             // Those writes may never apply here, and another node can serve the read by now.
-            if live.lease_sequence != self.lease_sequence {
-                return self.range.holds(live, now).and(Err(Unavailable::RangeChanged));
+            if replica.lease_sequence() != self.lease_sequence {
+                return self.range.holds(replica, now).and(Err(Unavailable::RangeChanged));
             }
-            if now >= self.range.node.expiration(live.term()) {
+            if now >= self.range.node.expiration(replica.lease_kind()) {
                 return Err(Unavailable::NoLease);
             }
+            // Under the same lock as the look above, so that no wake-up is lost in between.
             if let Some((ticket, waker)) = waiter {
-                *waker = waker.take().and_then(|waker| live.busy().readers.insert(ticket, waker));
+                *waker = waker.take().and_then(|waker| replica.add_reader(ticket, waker));
             }
             Err(Unavailable::WritesInFlight)
-        })
-    }
-
-    fn is_blocked(&self, live: &Live) -> bool {
-        let Read { timestamp, .. } = self.read;
-        live.busy.as_ref().is_some_and(|busy| {
-            busy.evaluating.bound() <= timestamp
-                || busy.proposed.iter().any(|write| {
-                    let could_see = write.reshapes || write.at <= self.read.limit();
-                    write.at <= timestamp || (write.lai <= self.proposed && could_see)
-                })
         })
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.range.with_any(|live| live.busy.as_mut()?.readers.remove(&self.ticket));
+        self.range.with_any(|replica| replica.remove_reader(self.ticket));
     }
 }

@@ -3,14 +3,13 @@
 use std::{borrow::Cow, fmt, mem};
 
 use closedts_receiver::Woken;
-use closedts_wire::{Lai, Timestamp};
+use closedts_wire::Timestamp;
 
 use super::Range;
 use crate::{
     Command, Unavailable,
-    agenda::Due,
-    live::{Busy, Live, Proposed},
-    replicated::{Action, Operation, Ordered},
+    replica::Replica,
+    replicated::{Action, Operation},
     tracker::Tracked,
 };
 
@@ -46,20 +45,16 @@ impl Range {
 
     #[inline(always)]
     fn start_write(&self, timestamp: Timestamp, now: Timestamp) -> Result<Write<'_>, Unavailable> {
-        self.with(|live| {
-            self.leads(live, timestamp, now)?;
-            let at = match self.reserve(live, timestamp) {
-                moved if moved != timestamp => live.take_own_timestamp(moved),
-                unmoved => unmoved,
-            };
-            live.unsettled += 1;
+        self.with(|replica| {
+            self.leads(replica, timestamp, now)?;
+            let (at, tracked) = replica.start_write(timestamp, self.queue());
             Ok(Write {
                 range: Cow::Borrowed(self),
-                tracked: Some(live.busy().evaluating.track(at)),
+                tracked: Some(tracked),
                 timestamp: at,
                 local_timestamp: now,
                 moved: at != timestamp,
-                started_under: (live.lease_sequence, live.generation),
+                started_under: (replica.lease_sequence(), replica.generation()),
             })
         })
     }
@@ -67,87 +62,36 @@ impl Range {
     /// A command with no effect, except that no earlier proposal can apply after it. It lets the
     /// range close again when a proposal may have been lost.
     pub fn supersede(&self) -> Result<Command, Unavailable> {
-        self.with_now(|live, now| {
-            self.holds(live, now)?;
-            Ok(self.propose(live, Operation::Supersede, Timestamp::MAX, Timestamp::NONE))
+        self.with_now(|replica, now| {
+            self.holds(replica, now)?;
+            Ok(replica.propose(Operation::Supersede, Timestamp::MAX, Timestamp::NONE))
         })
     }
 
     /// Whether a command may still apply, as far as this replica has applied.
     pub fn is_pending(&self, command: &Command) -> bool {
-        let pending = self.with_any(|live| {
-            live.lease_sequence == command.lease_sequence
+        let pending = self.with_any(|replica| {
+            replica.lease_sequence() == command.lease_sequence
                 && match command.action {
                     Action::Ordered(ordered) => {
-                        live.generation == ordered.generation && live.applied.lai < ordered.lai
+                        replica.generation() == ordered.generation
+                            && replica.applied().lai < ordered.lai
                     }
                     Action::NewLease { .. } => true,
-                    Action::Renew { expiration } => self.node.expiration(live.term()) < expiration,
+                    Action::Renew { expiration } => {
+                        self.node.expiration(replica.lease_kind()) < expiration
+                    }
                 }
         });
         pending.unwrap_or(false)
     }
 
-    /// Picks a timestamp above the floor, and sees to it that no tick closes that timestamp
-    /// without looking at the range.
+    /// The most that a command may close: the policy's target, and nothing that the next holder
+    /// may write at.
     #[inline]
-    pub(super) fn reserve(&self, live: &mut Live, wanted: Timestamp) -> Timestamp {
-        let at = live.above_floor(wanted);
-        if at >= live.due { at } else { self.make_due(live, wanted) }
-    }
-
-    #[inline(never)]
-    fn make_due(&self, live: &mut Live, wanted: Timestamp) -> Timestamp {
-        if live.due == Timestamp::MAX {
-            let mut agenda = self.node.agenda.lock();
-            live.due = live.above_floor(wanted);
-            let due = Due { policy: live.policy().index, at: live.due, replica: self.replica };
-            agenda.add(|agenda| &mut agenda.due, due);
-            let spare = live.busy.is_none().then(|| agenda.spare.pop()).flatten();
-            drop(agenda);
-            live.busy = live.busy.take().or(spare.map(Busy::reuse));
-            return live.due;
-        }
-        self.look_again(live);
-        let at = live.above_floor(wanted);
-        if at < live.due {
-            (live.due, live.busy().due_fell) = (at, true);
-        }
-        at
-    }
-
-    /// Takes the next LAI. Until the command is settled, nothing at or above `holds` is closed.
-    #[inline]
-    pub(super) fn propose(
-        &self,
-        live: &mut Live,
-        operation: Operation,
-        holds: Timestamp,
-        closed: Timestamp,
-    ) -> Command {
-        let applied = live.applied.lai;
-        live.unsettled += 1;
-        let proposed = &mut live.busy().proposed;
-        let lai = Lai(proposed.back().map_or(applied, |last| last.lai).0 + 1);
-        let reshapes = matches!(operation, Operation::Split { .. } | Operation::Merge { .. });
-        proposed.push_back(Proposed { lai, at: holds, reshapes });
-        let action =
-            Action::Ordered(Ordered { lai, generation: live.generation, closed, operation });
-        Command { range: self.id, lease_sequence: live.lease_sequence, action }
-    }
-
-    /// The closed timestamp for the next command. Writes that are already proposed do not limit
-    /// it, because each applies before that command or not at all.
-    #[inline]
-    fn carry(&self, live: &mut Live) -> Timestamp {
-        let target = live.policy().target(self.node.clock.last());
-        let (expiration, applied) = (self.node.expiration(live.term()), live.applied.closed);
-        let busy = live.busy();
-        let allowed = target.min(busy.evaluating.bound().min(expiration).previous());
-        busy.carried = busy.carried.max(applied).max(allowed);
-        let carried = busy.carried;
-        live.floor = live.floor.max(carried);
-        carried
+    fn closing_limit(&self, replica: &Replica) -> Timestamp {
+        let target = replica.policy().target(self.node.clock.last());
+        target.min(self.node.expiration(replica.lease_kind()).previous())
     }
 }
 
@@ -173,12 +117,11 @@ impl Write<'_> {
     /// timestamp of its own, so that other writers who saw the same version do not share it.
     pub fn move_above(&mut self, version: Timestamp) -> Result<(), Unavailable> {
         if self.timestamp <= version {
-            self.timestamp = self.range.with_now(|live, now| {
-                self.check_unchanged(live)?;
-                self.range.leads_anytime(live, now)?;
-                self.range.check_horizon(live, version, now)?;
-                // It stays tracked at its old timestamp, which only holds closing back further.
-                Ok::<_, Unavailable>(live.take_own_timestamp(live.above_floor(version.next())))
+            self.timestamp = self.range.with_now(|replica, now| {
+                self.check_unchanged(replica)?;
+                self.range.leads_anytime(replica, now)?;
+                self.range.check_horizon(replica, version, now)?;
+                Ok::<_, Unavailable>(replica.move_write_above(version))
             })?;
             self.moved = true;
         }
@@ -207,32 +150,21 @@ impl Write<'_> {
     fn finish(mut self, carry: bool) -> Result<Command, Unavailable> {
         let (mut tracked, mut woken) = (self.tracked.take(), Woken::default());
         let Self { range, timestamp, local_timestamp, .. } = &self;
-        let command = range.with(|live| {
-            self.check_unchanged(live)?;
-            range.leads_anytime(live, *local_timestamp)?;
-            release(live, &mut tracked, &mut woken);
-            let closed = if carry { range.carry(live) } else { Timestamp::NONE };
-            let busy = live.busy();
-            busy.newest_proposed = busy.newest_proposed.max(*timestamp);
-            Ok(range.propose(live, Operation::Write(*timestamp), *timestamp, closed))
+        let command = range.with(|replica| {
+            self.check_unchanged(replica)?;
+            range.leads_anytime(replica, *local_timestamp)?;
+            let close_up_to = carry.then(|| range.closing_limit(replica));
+            Ok(replica.propose_write(&mut tracked, *timestamp, close_up_to, &mut woken))
         });
+        // A write that was refused is still tracked, and is released as it drops.
         self.tracked = tracked;
         command
     }
 
     #[inline]
-    fn check_unchanged(&self, live: &Live) -> Result<(), Unavailable> {
-        let unchanged = self.started_under == (live.lease_sequence, live.generation);
+    fn check_unchanged(&self, replica: &Replica) -> Result<(), Unavailable> {
+        let unchanged = self.started_under == (replica.lease_sequence(), replica.generation());
         if unchanged { Ok(()) } else { Err(Unavailable::RangeChanged) }
-    }
-}
-
-#[inline]
-fn release(live: &mut Live, tracked: &mut Option<Tracked>, woken: &mut Woken) {
-    if let Some(tracked) = tracked.take() {
-        live.unsettled -= 1;
-        live.busy().evaluating.release(tracked);
-        live.wake_readers(woken);
     }
 }
 
@@ -241,7 +173,7 @@ impl Drop for Write<'_> {
     fn drop(&mut self) {
         if self.tracked.is_some() {
             let mut woken = Woken::default();
-            self.range.with_any(|live| release(live, &mut self.tracked, &mut woken));
+            self.range.with_any(|replica| replica.release_write(&mut self.tracked, &mut woken));
         }
     }
 }

@@ -4,8 +4,8 @@ use closedts_wire::{Lai, NodeId, RangeId, Timestamp};
 use prost::Message;
 
 use super::{
-    Action, Command, Lease, LeaseRecord, LeaseRequest, Operation, Ordered, RangeState, Shape, Term,
-    lease::Change, past_epochs::EpochEnd, state::Freeze,
+    Action, Command, Lease, LeaseKind, LeaseRecord, LeaseRequest, Operation, Ordered, RangeState,
+    Shape, lease::Change, past_epochs::EpochEnd, state::Freeze,
 };
 
 mod pb {
@@ -228,21 +228,21 @@ impl Lease {
     }
 }
 
-fn write_lease(Lease { holder, incarnation, term }: Lease) -> pb::Lease {
-    let term = match term {
-        Term::Shared { epoch } => pb::lease::Term::SharedEpoch(epoch),
-        Term::Until(expiration) => pb::lease::Term::Expiration(expiration.0),
+fn write_lease(Lease { holder, incarnation, kind }: Lease) -> pb::Lease {
+    let term = match kind {
+        LeaseKind::Shared { epoch } => pb::lease::Term::SharedEpoch(epoch),
+        LeaseKind::PerRange(expiration) => pb::lease::Term::Expiration(expiration.0),
     };
     pb::Lease { holder: holder.0, incarnation, term: Some(term) }
 }
 
 fn read_lease(lease: Option<pb::Lease>) -> Result<Lease, DecodeError> {
     let lease = lease.ok_or(DecodeError::Missing("lease"))?;
-    let term = match lease.term.ok_or(DecodeError::Missing("lease term"))? {
-        pb::lease::Term::SharedEpoch(epoch) => Term::Shared { epoch },
-        pb::lease::Term::Expiration(expiration) => Term::Until(Timestamp(expiration)),
+    let kind = match lease.term.ok_or(DecodeError::Missing("lease term"))? {
+        pb::lease::Term::SharedEpoch(epoch) => LeaseKind::Shared { epoch },
+        pb::lease::Term::Expiration(expiration) => LeaseKind::PerRange(Timestamp(expiration)),
     };
-    Ok(Lease { holder: NodeId(lease.holder), incarnation: lease.incarnation, term })
+    Ok(Lease { holder: NodeId(lease.holder), incarnation: lease.incarnation, kind })
 }
 
 impl From<&LeaseRecord> for pb::LeaseRecord {

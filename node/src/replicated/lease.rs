@@ -7,15 +7,15 @@ use super::past_epochs::{EpochEnd, PastEpochs};
 pub struct Lease {
     pub(crate) holder: NodeId,
     pub(crate) incarnation: u64,
-    pub(crate) term: Term,
+    pub(crate) kind: LeaseKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Term {
+pub(crate) enum LeaseKind {
     /// It lasts as long as this epoch of the holder's [`LeaseRecord`].
     Shared { epoch: u64 },
-    /// It is renewed through the range's own log.
-    Until(Timestamp),
+    /// It lasts until this expiration, and is renewed through the range's own log.
+    PerRange(Timestamp),
 }
 
 impl Lease {
@@ -26,9 +26,9 @@ impl Lease {
 
     /// The expiration of a per-range lease. A shared lease's is in its holder's [`LeaseRecord`].
     pub fn expiration(&self) -> Option<Timestamp> {
-        match self.term {
-            Term::Shared { .. } => None,
-            Term::Until(expiration) => Some(expiration),
+        match self.kind {
+            LeaseKind::Shared { .. } => None,
+            LeaseKind::PerRange(expiration) => Some(expiration),
         }
     }
 }
@@ -185,7 +185,7 @@ impl LeaseRecord {
     pub(crate) fn lease(&self, now: Timestamp) -> Option<Lease> {
         let Self { holder, incarnation, epoch, .. } = *self;
         let valid = !self.revoked && now < self.expiration;
-        valid.then_some(Lease { holder, incarnation, term: Term::Shared { epoch } })
+        valid.then_some(Lease { holder, incarnation, kind: LeaseKind::Shared { epoch } })
     }
 
     /// What an epoch's expiration can never pass, once it cannot be renewed.

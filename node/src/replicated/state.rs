@@ -1,6 +1,6 @@
 use closedts_wire::{Lai, Promise, RangeId, Timestamp};
 
-use super::{Action, Command, Lease, Operation, Ordered, Term};
+use super::{Action, Command, Lease, LeaseKind, Operation, Ordered};
 
 /// The small state that the store keeps with each replica's data, and sends in its snapshots.
 ///
@@ -185,7 +185,7 @@ impl RangeState {
                 (self.lease, self.lease_sequence) = (Some(lease), self.lease_sequence + 1);
             }
             Action::Renew { expiration } => {
-                if let Some(Lease { term: Term::Until(until), .. }) = &mut self.lease {
+                if let Some(Lease { kind: LeaseKind::PerRange(until), .. }) = &mut self.lease {
                     *until = *expiration.max(until);
                 }
             }

@@ -3,7 +3,7 @@ use std::str::FromStr;
 use closedts_wire::Timestamp;
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use crate::config::parse_duration;
+use closedts_transport::config::parse_duration;
 
 /// A timestamp as a person types it.
 #[derive(Clone, Copy)]

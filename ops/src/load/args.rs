@@ -1,10 +1,11 @@
-use std::{path::PathBuf, time::Duration};
+use humantime::format_duration;
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use clap::{Parser, builder::RangedU64ValueParser};
 use closedts_bench::{Ids, Leases, Skew, Workload};
 use closedts_wire::limits;
 
-use crate::{admin, config::parse_duration};
+use closedts_transport::{Policy, config::parse_duration};
 
 const MAX_NODES: u64 = 256;
 const MAX_RATE: f64 = 1e8;
@@ -15,12 +16,15 @@ const MAX_RATE: f64 = 1e8;
   closedts load --leases per-range --lease-moves 100 --skew zipf --json
   closedts load --config node-1.toml")]
 pub struct LoadArgs {
-    /// Sidecars to start on loopback
+    /// Nodes to start on loopback
     #[arg(long, default_value = "3", value_parser = count(MAX_NODES))]
     pub(super) nodes: usize,
     /// Load this running sidecar instead, or several. The cluster's name must start with "load-"
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "interval", "policies"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "interval", "policies", "embedded"])]
     pub(super) config: Vec<PathBuf>,
+    /// Run each transport inside its store, with no sidecar
+    #[arg(long)]
+    pub(super) embedded: bool,
     /// Ranges in all
     #[arg(long, default_value = "100000", value_parser = count(limits::RANGES_PER_SENDER as u64))]
     ranges: usize,
@@ -32,7 +36,7 @@ pub struct LoadArgs {
     replicas: usize,
     /// The time between ticks
     #[arg(long, default_value = "50ms", value_parser = parse_duration)]
-    interval: Duration,
+    pub(super) interval: Duration,
     /// How many policies: with two or more, one leads and the rest lag
     #[arg(long, default_value = "2", value_parser = count(limits::POLICIES as u64))]
     policies: usize,
@@ -82,31 +86,43 @@ pub struct DemoArgs {
     /// Make the stores ignore their write floors, to see the checker catch stale reads
     #[arg(long)]
     break_promises: bool,
+    /// Run each transport inside its store, with no sidecar
+    #[arg(long)]
+    embedded: bool,
 }
 
 /// The demo is the load generator's defaults.
 impl From<DemoArgs> for LoadArgs {
-    fn from(DemoArgs { duration, break_promises }: DemoArgs) -> Self {
-        Self { duration, break_promises, ..Self::parse_from(["load"]) }
+    fn from(DemoArgs { duration, break_promises, embedded }: DemoArgs) -> Self {
+        Self { duration, break_promises, embedded, ..Self::parse_from(["load"]) }
     }
 }
 
 impl LoadArgs {
-    /// TOML for the sidecars that the run starts.
-    pub(super) fn sidecar_settings(&self) -> String {
-        let policy = |number| match number {
-            1 => "[policies.regional]\nlag = \"3s\"\n".into(),
-            2 => "[policies.global]\nlead = \"auto\"\n".into(),
-            _ => format!("[policies.regional-{number}]\nlag = \"{}ms\"\n", 3000 + 10 * number),
-        };
-        let policies: String = (1..=self.policies).map(policy).collect();
-        format!("interval = \"{}\"\n{policies}", humantime::format_duration(self.interval))
+    /// The policies of the transports that the run starts.
+    pub(super) fn policies(&self) -> impl Iterator<Item = (String, Policy)> {
+        let lag = |millis| Policy::Lag(Duration::from_millis(millis));
+        (1..=self.policies as u64).map(move |number| match number {
+            1 => ("regional".into(), lag(3000)),
+            2 => ("global".into(), Policy::AutoLead),
+            _ => (format!("regional-{number}"), lag(3000 + 10 * number)),
+        })
     }
 
-    /// Spreads the ranges over the policies that the sidecars have.
-    pub(super) fn workload(&self, policies: &[admin::Policy]) -> Workload {
-        let leads = policies.iter().filter(|policy| policy.offset_seconds > 0.0).count();
-        let weight = |policy: &admin::Policy| match policy.offset_seconds > 0.0 {
+    /// TOML for the sidecars that the run starts.
+    pub(super) fn sidecar_settings(&self) -> String {
+        let table = |(name, policy)| match policy {
+            Policy::Lag(lag) => format!("[policies.{name}]\nlag = \"{}\"\n", format_duration(lag)),
+            _ => format!("[policies.{name}]\nlead = \"auto\"\n"),
+        };
+        let policies: String = self.policies().map(table).collect();
+        format!("interval = \"{}\"\n{policies}", format_duration(self.interval))
+    }
+
+    /// Spreads the ranges over policies, which come by name and with whether each leads.
+    pub(super) fn workload(&self, policies: BTreeMap<String, bool>) -> Workload {
+        let leads = policies.values().filter(|&&is_lead| is_lead).count();
+        let weight = |is_lead| match is_lead {
             _ if leads == 0 || leads == policies.len() => 1.0,
             true => self.lead_share / leads as f64,
             false => (1.0 - self.lead_share) / (policies.len() - leads) as f64,
@@ -115,7 +131,10 @@ impl LoadArgs {
             ranges: self.ranges,
             ids: self.ids,
             replicas: self.replicas,
-            policies: policies.iter().map(|policy| (policy.name.clone(), weight(policy))).collect(),
+            policies: policies
+                .iter()
+                .map(|(name, &is_lead)| (name.clone(), weight(is_lead)))
+                .collect(),
             write_rate: self.write_rate,
             skew: self.skew,
             read_rate: self.read_rate,

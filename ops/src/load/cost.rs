@@ -3,11 +3,12 @@
 use std::{path::PathBuf, time::Instant};
 
 use anyhow::Result;
+use closedts_transport::admin;
 use closedts_wire::NodeId;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use crate::{admin, client::Client};
+use crate::client::Client;
 
 /// The cost of a stretch of time.
 #[derive(Clone, Copy, Serialize)]

@@ -6,7 +6,7 @@ use closedts_bench::Percentiles;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Moment, Outcome};
-use crate::view::Fact;
+use closedts_transport::admin::view::Fact;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -41,7 +41,7 @@ impl Progress {
 }
 
 /// The headline figures, by name.
-pub fn facts(Outcome { nodes, workload, summary, cost, .. }: &Outcome) -> [Fact; 9] {
+pub fn facts(Outcome { nodes, embedded, workload, summary, cost, .. }: &Outcome) -> [Fact; 9] {
     let spread = |Percentiles { p50, p99, .. }| format!("p50 {p50:.1} ms, p99 {p99:.1} ms");
     let (p50, p99) = (summary.propagation_p50_ms, summary.propagation_p99_ms);
     [
@@ -54,7 +54,7 @@ pub fn facts(Outcome { nodes, workload, summary, cost, .. }: &Outcome) -> [Fact;
         ("propagation", format!("p50 {p50:.2} ms, p99 {p99:.2} ms")),
         ("bytes per tick and peer", format!("{:.0}", cost.wire_bytes_per_tick)),
         (
-            "busiest sidecar",
+            if *embedded { "whole process" } else { "busiest sidecar" },
             format!(
                 "{:.1}% of a core, {}",
                 cost.sidecar_cpu_percent,

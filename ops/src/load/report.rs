@@ -5,7 +5,7 @@ use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
 
 use super::{Moment, Outcome, display};
-use crate::html::{facts, page as whole_page};
+use closedts_transport::admin::html::{facts, page as whole_page};
 
 const COLOURS: [RGBColor; 3] =
     [RGBColor(31, 95, 168), RGBColor(214, 118, 16), RGBColor(130, 138, 150)];
@@ -41,7 +41,7 @@ pub fn page(outcome: &Outcome) -> Result<String> {
         (plot("seconds", "bytes a tick and peer", &[over_time("", |moment| moment.cost.wire_bytes_per_tick)])?)
         (plot("seconds", "CPU, % of a core", &[over_time("", |moment| moment.cost.sidecar_cpu_percent)])?)
         (plot("seconds", "memory, MiB", &[over_time("", |moment| moment.cost.sidecar_memory_bytes as f64 / MIB)])?)
-        p.note { "CPU and memory are those of the busiest sidecar." }
+        p.note { "CPU and memory are those of the " (if outcome.embedded { "whole process" } else { "busiest sidecar" }) "." }
         h2 { "Workload" }
         code { (serde_json::to_string_pretty(workload)?) }
     };

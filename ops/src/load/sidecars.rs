@@ -9,13 +9,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use closedts_transport::config::ENVIRONMENT;
 use closedts_wire::NodeId;
 use tempfile::TempDir;
 
 use super::DISPOSABLE;
 use crate::{
     client::Client,
-    config::ENVIRONMENT,
     init::{Addresses, write_cluster},
 };
 

@@ -12,9 +12,9 @@ use crate::{
 /// Whose each group slot is. A slot is reused only when no entry points at it.
 pub(super) struct Groups {
     slots: Slab<Group>,
-    /// The groups that are not frozen. `None` stands for a sender's active ranges.
+    /// The groups that are not ended. `None` stands for a sender's active ranges.
     live: BTreeMap<(NodeId, Option<GroupId>), GroupSlot>,
-    frozen: usize,
+    ended: usize,
 }
 
 #[derive(Default)]
@@ -23,13 +23,15 @@ pub(super) struct Group {
     pub(super) id: GroupId,
     pub(super) policy: String,
     pub(super) claims: usize,
-    pub(super) frozen: bool,
+    /// Its sender's stream has ended, so its timestamp never moves again.
+    pub(super) ended: bool,
+    pub(super) lease_expired: bool,
 }
 
 impl Default for Groups {
     fn default() -> Self {
         let slots = [(GroupSlot::NONE.0 as usize, Group::default())].into_iter().collect();
-        Self { slots, live: BTreeMap::new(), frozen: 0 }
+        Self { slots, live: BTreeMap::new(), ended: 0 }
     }
 }
 
@@ -42,15 +44,15 @@ impl Groups {
         self.get(slot).sender
     }
 
-    pub(super) fn is_frozen(&self, slot: GroupSlot) -> bool {
-        self.get(slot).frozen
+    pub(super) fn has_ended(&self, slot: GroupSlot) -> bool {
+        self.get(slot).ended
     }
 
-    pub(super) fn any_frozen(&self) -> bool {
-        self.frozen > 0
+    pub(super) fn any_ended(&self) -> bool {
+        self.ended > 0
     }
 
-    /// The groups that follow a policy and are not frozen.
+    /// The groups that follow a policy and are not ended.
     pub(super) fn live(&self) -> impl Iterator<Item = (GroupSlot, &Group)> {
         self.live
             .iter()
@@ -85,6 +87,10 @@ impl Groups {
         self.find_or_create(sender, None, "", table)
     }
 
+    pub(super) fn set_lease_expired(&mut self, slot: GroupSlot, expired: bool) {
+        self.slots[slot.0 as usize].lease_expired = expired;
+    }
+
     pub(super) fn join(&mut self, slot: GroupSlot) {
         self.slots[slot.0 as usize].claims += 1;
     }
@@ -95,18 +101,18 @@ impl Groups {
     }
 
     /// The sender's groups never move again.
-    pub(super) fn freeze(&mut self, sender: NodeId) {
+    pub(super) fn end(&mut self, sender: NodeId) {
         let ended: Vec<_> = self.live.extract_if(all_of(sender), |_, _| true).collect();
         for (_, slot) in ended {
-            self.slots[slot.0 as usize].frozen = true;
-            self.frozen += 1;
+            self.slots[slot.0 as usize].ended = true;
+            self.ended += 1;
             self.free_if_done(slot);
         }
     }
 
-    pub(super) fn freeze_all(&mut self) {
+    pub(super) fn end_all(&mut self) {
         while let Some((&(sender, _), _)) = self.live.first_key_value() {
-            self.freeze(sender);
+            self.end(sender);
         }
     }
 
@@ -120,12 +126,14 @@ impl Groups {
         if let Some(&slot) = self.live.get(&(sender, id)) {
             return Ok(slot);
         }
-        let policies = self.live.range(all_of(sender)).filter(|((_, id), _)| id.is_some()).count();
-        if (id.is_some() && policies >= limits::POLICIES) || self.slots.vacant_key() >= MAX_GROUPS {
+        let groups = self.live.range(all_of(sender)).filter(|((_, id), _)| id.is_some()).count();
+        if (id.is_some() && groups >= limits::SENDER_GROUPS)
+            || self.slots.vacant_key() >= MAX_GROUPS
+        {
             return Err(BadDelta::TooManyGroups);
         }
         let policy = policy.to_owned();
-        let group = Group { sender, id: id.unwrap_or_default(), policy, claims: 0, frozen: false };
+        let group = Group { sender, id: id.unwrap_or_default(), policy, ..Group::default() };
         let slot = GroupSlot(self.slots.insert(group) as u32);
         table.set_group_closed(slot, Timestamp::NONE);
         self.live.insert((sender, id), slot);
@@ -133,9 +141,9 @@ impl Groups {
     }
 
     fn free_if_done(&mut self, slot: GroupSlot) {
-        if let Group { frozen: true, claims: 0, .. } = self.get(slot) {
+        if let Group { ended: true, claims: 0, .. } = self.get(slot) {
             self.slots.remove(slot.0 as usize);
-            self.frozen -= 1;
+            self.ended -= 1;
         }
     }
 }

@@ -1,13 +1,12 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use closedts_wire::Timestamp;
+use closedts_wire::{Timestamp, sync::AtomicU64};
 
 use super::GroupSlot;
-use crate::sync::AtomicU64;
 
-const FOLLOWING_BITS: u32 = if cfg!(test) { 3 } else { 16 };
+const FOLLOWING_BITS: u32 = if cfg!(loom) { 3 } else { 16 };
 const VERSION_BITS: u32 = 32 - FOLLOWING_BITS;
-const GENERATION_SHIFT: u32 = FOLLOWING_BITS + VERSION_BITS;
+const SERIAL_SHIFT: u32 = FOLLOWING_BITS + VERSION_BITS;
 const FOLLOWING_MASK: u64 = (1 << FOLLOWING_BITS) - 1;
 const VERSION_MASK: u64 = ((1 << VERSION_BITS) - 1) << FOLLOWING_BITS;
 
@@ -16,14 +15,22 @@ pub(super) const GROUP_SLOTS: usize = 1 << FOLLOWING_BITS;
 /// Those that are groups are below this.
 pub(crate) const MAX_GROUPS: usize = Following::ASK_ENTRY.0 as usize;
 
-const _: () = assert!(cfg!(test) || MAX_GROUPS == closedts_wire::limits::TABLE_GROUPS + 1);
+const _: () = assert!(cfg!(loom) || MAX_GROUPS == closedts_wire::limits::TABLE_GROUPS + 1);
 
 /// What readers see of an entry. It is written only under the entry's lock.
 pub(super) struct Cell {
     /// The newest usable timestamp that depends on no group. It only rises while a replica stays.
     settled: AtomicU64,
-    /// From the top: the generation, which counts removed replicas; a version, which counts
-    /// changes; and the [`Following`].
+    /// ```text
+    /// 63            32 31        16 15          0
+    /// |    serial     |  version   |  following  |
+    /// ```
+    ///
+    /// The serial counts removed replicas, and never wraps. The version counts changes of the
+    /// [`Following`], and may wrap. A reader then finds the same word twice although the range left
+    /// its group and came back. That is harmless: the word names a group only while the replica can
+    /// serve its timestamp, which has not gone down since the reader loaded it. It would take a
+    /// group's slot being freed and reused as well, all within one reader's pause.
     word: AtomicU64,
 }
 
@@ -47,8 +54,8 @@ struct Word(u64);
 
 impl Word {
     #[inline]
-    fn generation(self) -> u32 {
-        (self.0 >> GENERATION_SHIFT) as u32
+    fn serial(self) -> u32 {
+        (self.0 >> SERIAL_SHIFT) as u32
     }
 
     #[inline]
@@ -64,18 +71,18 @@ impl Default for Cell {
 }
 
 impl Cell {
-    /// The closed timestamp of this generation's replica, or `None` if the entry must be asked.
+    /// The closed timestamp of this serial's replica, or `None` if the entry must be asked.
     ///
     /// A member leaves its group before the group's timestamp moves. So if the word is the same
     /// after the timestamp is read, the timestamp was promised at the member's LAI.
     #[inline(always)]
     pub(super) fn read(
         &self,
-        generation: u32,
+        serial: u32,
         group_closed: impl Fn(GroupSlot) -> Timestamp,
     ) -> Option<Timestamp> {
         let mut word = self.word();
-        while word.generation() == generation && word.following().0 < Following::ASK_ENTRY.0 {
+        while word.serial() == serial && word.following().0 < Following::ASK_ENTRY.0 {
             let closed = group_closed(GroupSlot(word.following().0 as u32)).max(self.settled());
             if std::mem::replace(&mut word, self.word()) == word {
                 return Some(closed);
@@ -84,24 +91,38 @@ impl Cell {
         None
     }
 
+    /// The group that this serial's replica follows and its settled timestamp, unless the entry must
+    /// be asked. They may be from two moments, so the caller must be told of changes.
+    pub(super) fn group_and_settled(&self, serial: u32) -> Option<(GroupSlot, Timestamp)> {
+        let word = self.word();
+        let follows = word.serial() == serial && word.following().0 < Following::ASK_ENTRY.0;
+        follows.then(|| (GroupSlot(word.following().0 as u32), self.settled()))
+    }
+
+    /// To tell whether a change under the entry's lock has changed anything.
+    #[inline]
+    pub(super) fn contents(&self) -> (u64, u64) {
+        (self.word.load(Relaxed), self.settled.load(Relaxed))
+    }
+
     #[inline]
     pub(super) fn settled(&self) -> Timestamp {
         Timestamp(self.settled.load(Acquire))
     }
 
     #[inline]
-    pub(super) fn generation(&self) -> u32 {
-        self.word().generation()
+    pub(super) fn serial(&self) -> u32 {
+        self.word().serial()
     }
 
-    /// The generation of the replica, if there is one.
+    /// The serial of the replica, if there is one.
     #[inline]
     pub(super) fn occupant(&self) -> Option<u32> {
         let word = self.word();
-        (word.following() != Following::ABSENT).then(|| word.generation())
+        (word.following() != Following::ABSENT).then(|| word.serial())
     }
 
-    /// A slot is retired long before its generation could wrap and revive an old handle.
+    /// A slot is retired long before its serial could wrap and revive an old handle.
     pub(super) fn is_worn_out(&self) -> bool {
         self.word().0.leading_zeros() == 0
     }
@@ -126,15 +147,35 @@ impl Cell {
     pub(super) fn follow(&self, following: Following) {
         let old = Word(self.word.load(Relaxed));
         if old.following() != following {
-            let generation = old.generation() + u32::from(following == Following::ABSENT);
+            let serial = old.serial() + u32::from(following == Following::ABSENT);
             let version = old.0.wrapping_add(1 << FOLLOWING_BITS) & VERSION_MASK;
-            self.word
-                .store(u64::from(generation) << GENERATION_SHIFT | version | following.0, Release);
+            self.word.store(u64::from(serial) << SERIAL_SHIFT | version | following.0, Release);
         }
     }
 
     #[inline]
     fn word(&self) -> Word {
         Word(self.word.load(Acquire))
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slot_is_worn_out_before_its_serial_could_wrap() {
+        let cell = Cell::default();
+        cell.word.store(u64::from(u32::MAX / 2) << SERIAL_SHIFT, Relaxed);
+        assert!(!cell.is_worn_out());
+        cell.follow(Following::ABSENT);
+        assert!(cell.is_worn_out());
+    }
+
+    #[test]
+    fn the_version_wraps_without_touching_the_serial() {
+        let cell = Cell::default();
+        (0..3 << VERSION_BITS).for_each(|n| cell.follow(Following::group(GroupSlot(1 + n % 2))));
+        assert_eq!(cell.read(0, |group| Timestamp(group.0.into())), Some(Timestamp(2)));
     }
 }

@@ -7,7 +7,7 @@ use crate::few::Few;
 const KEPT_PROMISES: usize = 4;
 
 /// A group's place in the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct GroupSlot(pub(crate) u32);
 
 impl GroupSlot {

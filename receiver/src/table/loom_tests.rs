@@ -5,7 +5,7 @@ use std::sync::Arc;
 use closedts_wire::{Delta, GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp};
 use loom::thread;
 
-use crate::{Ingest, Replica, Table};
+use crate::{Ingest, ReplicaId, Table};
 
 const RANGE: RangeId = RangeId(7);
 const SENDER: NodeId = NodeId(1);
@@ -25,7 +25,7 @@ fn applied(lai: u64) -> Promise {
 }
 
 /// A replica at LAI 5, in a group that has closed 100 at that LAI.
-fn member() -> (Ingest, Arc<Table>, Replica) {
+fn member() -> (Ingest, Arc<Table>, ReplicaId) {
     let mut ingest = Ingest::default();
     let table = ingest.table().clone();
     let replica = table.report(RANGE, applied(5)).unwrap();
@@ -34,7 +34,7 @@ fn member() -> (Ingest, Arc<Table>, Replica) {
 }
 
 /// loom finds more interleavings if each side gets to go first.
-fn race(write: fn(&mut Ingest, Replica), read: fn(&Table, Replica)) {
+fn race(write: fn(&mut Ingest, ReplicaId), read: fn(&Table, ReplicaId)) {
     loom::model(move || {
         let (mut ingest, table, replica) = member();
         let writer = thread::spawn(move || write(&mut ingest, replica));

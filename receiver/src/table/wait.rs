@@ -13,28 +13,29 @@ use std::{
 use closedts_wire::Timestamp;
 use slab::Slab;
 
-use super::{Entry, GroupSlot, Replica, Table, watch::Ending};
+use super::{Entry, GroupSlot, ReplicaId, Table, watch::Inbox};
 use crate::Woken;
 
 #[derive(Default)]
 pub(super) struct Waiters {
     /// By the timestamp awaited, then by ticket.
     wakers: BTreeMap<(Timestamp, u64), Waker>,
-    pub(super) watches: Slab<Arc<Ending>>,
+    /// Each with the range's position in it.
+    pub(super) watches: Slab<(Arc<Inbox>, u32)>,
 }
 
 /// Resolves once a replica has closed a timestamp, or has been removed. Dropping it cancels it.
 #[must_use = "futures do nothing unless polled"]
 pub struct Wait<'a> {
     table: &'a Table,
-    replica: Replica,
+    replica: ReplicaId,
     timestamp: Timestamp,
     ticket: Option<u64>,
 }
 
 impl Table {
     /// Waits for the event, and not by polling. It needs no particular runtime.
-    pub fn wait(&self, replica: Replica, timestamp: Timestamp) -> Wait<'_> {
+    pub fn wait(&self, replica: ReplicaId, timestamp: Timestamp) -> Wait<'_> {
         Wait { table: self, replica, timestamp, ticket: None }
     }
 

@@ -1,19 +1,23 @@
 //! The lowest closed timestamp over a set of ranges, as it rises.
 //!
-//! A watch waits for one straggler at a time. It is also listed in the entry of each of its ranges,
-//! so that any of them can end it meanwhile.
+//! A watch sorts its ranges into those that only follow a group, and stragglers. An item then costs
+//! a look at each group and each straggler. The watch is listed in each range's entry, which tells
+//! it when that range changes, or ends it.
 
 use std::{
+    collections::BTreeMap,
     future::poll_fn,
+    mem,
     pin::pin,
     sync::{Arc, OnceLock},
     task::{Poll, Wake, Waker},
 };
 
-use closedts_wire::{RangeId, Timestamp};
+use closedts_wire::{RangeId, Timestamp, feed::Slots};
 use futures_util::{Stream, stream, task::AtomicWaker};
+use parking_lot::Mutex;
 
-use super::{Entry, Replica, Table};
+use super::{Entry, GroupSlot, ReplicaId, Table};
 use crate::Woken;
 
 /// A watched range has no replica here, has begun a snapshot, or has taken part in a split or a
@@ -22,19 +26,35 @@ use crate::Woken;
 #[error("range {0} was removed, skipped commands or changed its keys")]
 pub struct WatchEnded(pub RangeId);
 
+/// Ranges that a watch looks at before it lets its executor's other tasks run.
+const RANGES_PER_POLL: usize = 1024;
+
 /// How a watch's ranges reach it.
 #[derive(Default)]
-pub(super) struct Ending {
-    cause: OnceLock<WatchEnded>,
+pub(super) struct Inbox {
+    /// The positions of the members whose cell has changed. Taken after an entry's lock.
+    changed: Mutex<Slots>,
+    ended: OnceLock<WatchEnded>,
     task: AtomicWaker,
 }
 
 struct Watch {
     table: Arc<Table>,
-    /// Each replica, and the watch's place in its entry.
-    replicas: Vec<(Replica, usize)>,
-    ending: Arc<Ending>,
+    inbox: Arc<Inbox>,
+    members: Vec<Member>,
+    /// The positions of the members whose closed timestamp is their group's.
+    groups: BTreeMap<GroupSlot, Slots>,
+    /// Those of all the others.
+    stragglers: Slots,
     last: Timestamp,
+}
+
+struct Member {
+    replica: ReplicaId,
+    /// The watch's place in the replica's entry.
+    place: u32,
+    /// Where it is among `groups`, unless it is a straggler.
+    group: GroupSlot,
 }
 
 impl Table {
@@ -44,60 +64,87 @@ impl Table {
         self: &Arc<Self>,
         ranges: &[RangeId],
     ) -> impl Stream<Item = Result<Timestamp, WatchEnded>> + use<> {
-        let ending = Arc::<Ending>::default();
-        let join = |&range: &RangeId| {
-            let joined = self.join(range, &ending);
-            joined.ok_or(WatchEnded(range)).inspect_err(|&gone| _ = ending.cause.set(gone)).ok()
+        let mut watch = Watch {
+            table: self.clone(),
+            inbox: Arc::default(),
+            members: Vec::with_capacity(ranges.len()),
+            groups: BTreeMap::new(),
+            stragglers: Slots::new(),
+            last: Timestamp::NONE,
         };
-        let replicas = ranges.iter().map_while(join).collect();
-        let watch = Watch { table: self.clone(), replicas, ending, last: Timestamp::NONE };
+        if let Some(&missing) = ranges.iter().find(|&&range| watch.join(range).is_none()) {
+            _ = watch.inbox.ended.set(WatchEnded(missing));
+        }
         stream::try_unfold(watch, Watch::next)
     }
 
     /// Ends the watches of a replica whose keys are changing. Call it before reporting the LAI that
     /// changed them, so that no watch gives a timestamp that holds only for the new keys.
-    pub fn end_watches(&self, replica: Replica) -> Woken {
+    pub fn end_watches(&self, replica: ReplicaId) -> Woken {
         let (ended, mut woken) = self.update_replica(replica, Entry::end_watches);
         woken.append(ended.unwrap_or_default());
         woken
     }
 
-    fn join(&self, range: RangeId, ending: &Arc<Ending>) -> Option<(Replica, usize)> {
-        let replica = self.replica(range)?;
-        let (place, _) = self.update_replica(replica, |entry| {
-            entry.serving()?;
-            Some(entry.waiters.get_or_insert_default().watches.insert(ending.clone()))
-        });
-        Some((replica, place??))
+    /// The group that alone gives the replica its closed timestamp, if there is one.
+    fn sole_group(&self, replica: ReplicaId) -> Option<GroupSlot> {
+        let (group, settled) = self.cells.peek(replica.slot)?.group_and_settled(replica.serial)?;
+        (group != GroupSlot::NONE && settled <= self.group_closed(group)).then_some(group)
     }
 }
 
 impl Entry {
     pub(super) fn end_watches(&mut self) -> Woken {
         let mut woken = Woken::default();
-        for ending in self.waiters.iter_mut().flat_map(|waiters| waiters.watches.drain()) {
-            _ = ending.cause.set(WatchEnded(self.range));
-            woken.extend([Waker::from(ending)]);
+        for (inbox, _) in self.waiters.iter_mut().flat_map(|waiters| waiters.watches.drain()) {
+            _ = inbox.ended.set(WatchEnded(self.range));
+            woken.extend([Waker::from(inbox)]);
         }
         woken
     }
+
+    /// It wakes no one: a watch waits only for the members that hold it back.
+    #[cold]
+    pub(super) fn tell_watches(&self) {
+        for (_, (inbox, position)) in self.waiters.iter().flat_map(|waiters| &waiters.watches) {
+            inbox.changed.lock().insert(*position);
+        }
+    }
 }
 
-impl Wake for Ending {
+impl Wake for Inbox {
     fn wake(self: Arc<Self>) {
         self.task.wake();
     }
 }
 
 impl Watch {
+    fn join(&mut self, range: RangeId) -> Option<()> {
+        let (replica, position) = (self.table.replica(range)?, self.members.len() as u32);
+        let (place, _) = self.table.update_replica(replica, |entry| {
+            entry.serving()?;
+            Some(
+                entry
+                    .waiters
+                    .get_or_insert_default()
+                    .watches
+                    .insert((self.inbox.clone(), position)),
+            )
+        });
+        self.members.push(Member { replica, place: place?? as u32, group: GroupSlot::NONE });
+        self.sort(position);
+        Some(())
+    }
+
     async fn next(mut self) -> Result<Option<(Timestamp, Self)>, WatchEnded> {
+        let inbox = self.inbox.clone();
         let lowest = {
             let mut risen = pin!(self.risen());
             poll_fn(|context| {
-                self.ending.task.register(context.waker());
+                inbox.task.register(context.waker());
                 let risen = risen.as_mut().poll(context);
                 // Read last: whatever ends the watch does so before its timestamps can be read.
-                self.ending.cause.get().map_or(risen.map(Ok), |&ended| Poll::Ready(Err(ended)))
+                inbox.ended.get().map_or(risen.map(Ok), |&ended| Poll::Ready(Err(ended)))
             })
             .await?
         };
@@ -105,26 +152,83 @@ impl Watch {
         Ok(lowest.map(|lowest| (lowest, self)))
     }
 
-    async fn risen(&self) -> Option<Timestamp> {
-        if self.last == Timestamp::MAX {
-            return None;
+    async fn risen(&mut self) -> Option<Timestamp> {
+        while self.last != Timestamp::MAX && self.inbox.ended.get().is_none() {
+            let bounds = self.bounds().await;
+            let lowest = bounds.iter().map(|&(closed, _)| closed).min()?;
+            if lowest > self.last {
+                return Some(lowest);
+            }
+            for (_, replica) in bounds.into_iter().filter(|&(closed, _)| closed <= self.last) {
+                self.table.wait(replica, self.last.next()).await;
+            }
         }
-        for &(replica, _) in &self.replicas {
-            self.table.wait(replica, self.last.next()).await;
+        None
+    }
+
+    /// The closed timestamp of each straggler, and of each group with one of its members.
+    async fn bounds(&mut self) -> Vec<(Timestamp, ReplicaId)> {
+        // The groups first. A member that leaves says so before its group's timestamp moves, so one
+        // that is not among the changed ones afterwards was promised what was read here.
+        let groups: Vec<_> =
+            self.groups.keys().map(|&group| (group, self.table.group_closed(group))).collect();
+        let changed = mem::take(&mut *self.inbox.changed.lock());
+        for position in &changed {
+            let group = mem::replace(&mut self.members[position as usize].group, GroupSlot::NONE);
+            self.groups.get_mut(&group).map(|members| members.remove(position));
         }
-        // Read anew, since the first ones have moved on while the last were waited for.
-        self.replicas.iter().map(|&(replica, _)| self.table.closed(replica)).min().flatten()
+        self.groups.retain(|_, members| !members.is_empty());
+        let replica = |position: u32| self.members[position as usize].replica;
+        let groups = groups
+            .into_iter()
+            .filter_map(|(group, closed)| Some((closed, replica(self.groups.get(&group)?.min()?))));
+        let mut bounds: Vec<_> = groups.collect();
+        for (count, position) in (1..).zip(mem::take(&mut self.stragglers) | changed) {
+            let replica = self.members[position as usize].replica;
+            bounds.push((self.table.closed(replica).unwrap_or_default(), replica));
+            self.sort(position);
+            // A sender's reconnection makes stragglers of all its ranges at once.
+            if count % RANGES_PER_POLL == 0 {
+                yield_now().await;
+            }
+        }
+        bounds
+    }
+
+    fn sort(&mut self, position: u32) {
+        let member = &mut self.members[position as usize];
+        match self.table.sole_group(member.replica) {
+            Some(group) => {
+                member.group = group;
+                self.groups.entry(group).or_default().insert(position)
+            }
+            None => self.stragglers.insert(position),
+        };
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        for &(replica, place) in &self.replicas {
+        for &Member { replica, place, .. } in &self.members {
             self.table.update_replica(replica, |entry| {
                 let watches = &mut entry.waiters.as_mut()?.watches;
                 // If the entry has ended its watches, the place may be another's by now.
-                Arc::ptr_eq(watches.get(place)?, &self.ending).then(|| watches.remove(place))
+                let (inbox, _) = watches.get(place as usize)?;
+                Arc::ptr_eq(inbox, &self.inbox).then(|| watches.remove(place as usize))
             });
         }
     }
+}
+
+/// Lets the executor's other tasks run, whichever executor that is.
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|context| match mem::replace(&mut has_yielded, true) {
+        true => Poll::Ready(()),
+        false => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+    })
+    .await;
 }

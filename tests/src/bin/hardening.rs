@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use closedts_tests::hardening::{environment, limits, network, slow_consumers, soak};
+use closedts_tests::hardening::{bulk_work, environment, limits, network, slow_consumers, soak};
 
-const RUNS: [(&str, fn()); 12] = [
+const RUNS: [(&str, fn()); 17] = [
     ("partitions", network::partitions),
     ("dead-peers", network::dead_peers),
     ("lossy-link", network::lossy_link),
@@ -20,6 +20,11 @@ const RUNS: [(&str, fn()); 12] = [
     ("no-descriptors", environment::no_descriptors),
     ("ranges-and-leases", limits::ranges_and_leases),
     ("waiters", limits::waiters),
+    ("bulk-follow", bulk_work::follow_calls),
+    ("bulk-watch", bulk_work::watch_calls),
+    ("bulk-refusals", bulk_work::refused_messages),
+    ("bulk-snapshots", bulk_work::peer_snapshots),
+    ("bulk-lease", bulk_work::lease_lapses),
     ("soak", || soak::run(Duration::from_secs(30 * 60))),
 ];
 

@@ -42,6 +42,9 @@ pub struct Plan {
     /// How many nodes
     #[arg(long, default_value = "3")]
     pub nodes: usize,
+    /// How many of them run the transport inside the store, with no sidecar
+    #[arg(long, default_value = "0")]
+    pub embedded: usize,
     /// Seeds the choice of faults, requests and clock offsets
     #[arg(long, default_value = "1")]
     pub seed: u64,
@@ -58,7 +61,14 @@ pub struct Plan {
 
 impl Default for Plan {
     fn default() -> Self {
-        Self { nodes: 3, seed: 1, side_transport_only: false, skip: None, faketime: false }
+        Self {
+            nodes: 3,
+            embedded: 0,
+            seed: 1,
+            side_transport_only: false,
+            skip: None,
+            faketime: false,
+        }
     }
 }
 
@@ -94,11 +104,20 @@ impl Deployment {
         deployment
     }
 
+    /// How many nodes have a sidecar. They come first, and the rest embed the transport.
+    pub fn with_sidecar(&self) -> usize {
+        self.plan.nodes.saturating_sub(self.plan.embedded)
+    }
+
+    /// For a node that embeds the transport, it only writes the config.
     pub fn start_sidecar(&mut self, node: usize) {
+        let has_sidecar = node < self.with_sidecar();
         let command = self.on_machine(node, cluster::binary());
         let sidecar = &mut self.sidecars[node];
         sidecar.write_config(&sidecar.config());
-        sidecar.start_with(command);
+        if has_sidecar {
+            sidecar.start_with(command);
+        }
     }
 
     /// Sets the node's wall clock off from the true time, whether or not it is running.
@@ -119,7 +138,7 @@ impl Deployment {
     }
 
     pub fn start_store(&mut self, node: usize) {
-        let Plan { nodes, seed, side_transport_only, ref skip, faketime } = self.plan;
+        let Plan { nodes, seed, side_transport_only, ref skip, faketime, .. } = self.plan;
         let rank = (node as i64 + seed as i64 % 60) % nodes as i64;
         let offset = CLOCK_SPREAD_MS * (2 * rank - (nodes as i64 - 1)) / (nodes as i64 - 1).max(1);
         let routes: Vec<_> = self.routes[node].iter().map(SocketAddr::to_string).collect();
@@ -130,11 +149,11 @@ impl Deployment {
             format!("--nodes={}", routes.join(",")),
             format!("--clock-offset-ms={offset}"),
         ]);
-        command
-            .arg("--data")
-            .arg(self.file(node, "redb"))
-            .arg("--sidecar")
-            .arg(self.sidecars[node].socket());
+        command.arg("--data").arg(self.file(node, "redb"));
+        match node < self.with_sidecar() {
+            true => command.arg("--sidecar").arg(self.sidecars[node].socket()),
+            false => command.arg("--embedded").arg(self.sidecars[node].config_path()),
+        };
         if !faketime {
             command.arg("--clock-faults").arg(self.file(node, "clock"));
         }

@@ -85,9 +85,16 @@ impl<'a> Nemesis<'a> {
             self.deck = FAULTS.to_vec();
             self.deck.shuffle(&mut self.rng);
         }
-        let nodes = self.deployment.stores.len();
-        let mut faults: Vec<_> =
-            self.deck.drain(..2).map(|fault| (fault, self.rng.random_range(0..nodes))).collect();
+        let (nodes, with_sidecar) = (self.deployment.stores.len(), self.deployment.with_sidecar());
+        let strike = |fault| match fault {
+            KillSidecar | PauseSidecar if with_sidecar > 0 => {
+                (fault, self.rng.random_range(0..with_sidecar))
+            }
+            KillSidecar => (KillStore, self.rng.random_range(0..nodes)),
+            PauseSidecar => (PauseStore, self.rng.random_range(0..nodes)),
+            _ => (fault, self.rng.random_range(0..nodes)),
+        };
+        let mut faults: Vec<_> = self.deck.drain(..2).map(strike).collect();
         faults.sort();
         eventually("every clock is sound", || self.deployment.clocks_are_sound());
         self.change_ranges(Duration::from_millis(300));

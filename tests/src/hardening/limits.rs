@@ -27,21 +27,21 @@ fn capped() -> Sidecar {
 }
 
 pub fn ranges_and_leases() {
-    type Entry = fn(Draft, u64) -> Draft;
-    let entries: [(usize, Entry); 2] = [
+    type AddOne = fn(Draft, u64) -> Draft;
+    let cases: [(usize, AddOne); 2] = [
         (limits::RANGES_PER_SENDER, |draft, id| draft.range(id, REGIONAL, 1).inactive(id, 1)),
         (limits::LEASES, |draft, id| draft.lease(id, 1)),
     ];
-    for (limit, entry) in entries {
+    for (limit, add_one) in cases {
         let (sidecar, limit, start) = (capped(), limit as u64, Instant::now());
         let mut publish = sidecar.store().publish();
         for first in (0..limit).step_by(PER_PROMISE as usize) {
             publish.reply();
-            publish.send((first..limit.min(first + PER_PROMISE)).fold(promise(), entry));
+            publish.send((first..limit.min(first + PER_PROMISE)).fold(promise(), add_one));
         }
         publish.reply();
         let (filled, start) = (start.elapsed(), Instant::now());
-        publish.send(entry(promise(), limit));
+        publish.send(add_one(promise(), limit));
         let refusal = publish.failure();
         println!(
             "{:?} came in {:.0?}; reaching it took {filled:.0?} and {:.0} MiB",

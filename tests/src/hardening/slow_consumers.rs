@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, thread::sleep, time::Duration};
 
+use closedts_transport::quic::PROTOCOL;
 use closedts_wire::{
     NodeId, api,
     codec::{Encoder, Message},
-    quic::PROTOCOL,
 };
 use quinn::crypto::rustls::QuicServerConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};

@@ -11,8 +11,8 @@ use std::{
 
 use closedts_node::Clock;
 use closedts_wire::{
-    NodeId, Timestamp, api,
-    clock::{Check, Heartbeat, Relay, Report, RoundTrip, SteadyClock},
+    NodeId, Timestamp,
+    clock::{Check, Heartbeat, PeerClocks, Relay, RoundTrip, SteadyClock, StoreClock},
 };
 
 use super::Network;
@@ -42,8 +42,8 @@ pub(super) struct Comparison {
 enum InFlight {
     #[default]
     Nothing,
-    Request(api::AttachRequest),
-    Response(api::PeerClocks),
+    Request(Option<StoreClock>),
+    Response(PeerClocks),
 }
 
 impl Machine {
@@ -127,10 +127,10 @@ impl Network {
         };
         comparison.sample();
         comparison.in_flight = match std::mem::take(&mut comparison.in_flight) {
-            InFlight::Nothing => InFlight::Request(driver.attach_request()),
-            InFlight::Request(request) => InFlight::Response(
-                comparison.relay.handle_store(&mut comparison.store, request.clock),
-            ),
+            InFlight::Nothing => InFlight::Request(driver.store_clock()),
+            InFlight::Request(clock) => {
+                InFlight::Response(comparison.relay.handle_store(&mut comparison.store, clock))
+            }
             InFlight::Response(clocks) => {
                 driver.handle_peer_clocks(clocks);
                 InFlight::Nothing
@@ -175,6 +175,6 @@ impl Network {
 
     /// What the node says of its own clock's check.
     pub fn clock_check(&mut self, host: usize) -> Option<Check> {
-        Report::from(self.hosts[host].driver.attach_request().clock?.clock?).check
+        self.hosts[host].driver.store_clock()?.clock.check
     }
 }

@@ -5,7 +5,7 @@ use closedts_node::{
 };
 use rand::RngExt;
 
-use super::{Data, Entry, KEYS, MAX_OFFSET, World, clocks::ClockFaults, take_any};
+use super::{Data, KEYS, LogEntry, MAX_OFFSET, World, clocks::ClockFaults, take_any};
 
 const MAX_READERS: usize = 4;
 
@@ -93,7 +93,7 @@ impl World {
     }
 
     /// The host has applied or rejected an entry. If that was its own write, it answers or retries.
-    pub(super) fn settle(&mut self, host: usize, entry: &Entry, wrote: Option<Timestamp>) {
+    pub(super) fn settle(&mut self, host: usize, entry: &LogEntry, wrote: Option<Timestamp>) {
         let store = &mut self.stores[host];
         if store.proposed.extract_if(.., |own| own.id == entry.id).count() == 0 {
             return;

@@ -109,7 +109,7 @@ impl World {
         self.set_clocks();
         self.network.restart_node(host);
         if self.clock_errors[host].started_wrong {
-            self.network.attach(host);
+            self.network.reconnect_all();
             self.network.compare_all_clocks();
             assert!(self.node(host).status().clock.fenced, "node {host} passed with a wrong clock");
             self.count("node started on a wrong clock");
@@ -120,8 +120,13 @@ impl World {
     pub(super) fn ask_too_far_ahead(&mut self, _: usize) {
         let Some((host, range, _)) = self.any_leaseholder() else { return };
         let floor = || range.write(Timestamp(1)).map(|write| write.timestamp());
-        let (Ok(_), Ok(before)) = (range.lease_status(), floor()) else { return };
-        let horizon = self.node(host).clock().now() + LONGEST_LEAD + 2 * MAX_OFFSET;
+        let (Ok(expiration), Ok(before)) = (range.lease_status(), floor()) else { return };
+        let now = self.node(host).clock().now();
+        // Each reading adds a nanosecond, which could end such a lease between two requests.
+        if expiration < now + Duration::from_micros(1) {
+            return;
+        }
+        let horizon = now + LONGEST_LEAD + 2 * MAX_OFFSET;
         let at = horizon.max(before) + self.millis(1..=10_000);
         let Route::Redirect { leaseholder, .. } = range.route(&Read::at(at)) else {
             panic!("{range:?} accepted a read at {at}");

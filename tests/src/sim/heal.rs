@@ -24,6 +24,7 @@ impl World {
         for _ in 0..3 {
             self.pass_time(0);
             self.network.tick_all();
+            self.network.check_invariants();
         }
         for host in 0..self.stores.len() {
             let checks: Vec<_> = (0..self.stores.len())

@@ -4,7 +4,7 @@
 use closedts_node::{Applied, Command, NewRange, RangeId, RangeState, Rejected, Timestamp};
 use rand::RngExt;
 
-use super::{Data, Entry, KEYS, Replica, World, oracle::Version, pick, take_any};
+use super::{Data, KEYS, LogEntry, Replica, World, oracle::Version, pick, take_any};
 
 enum Effect {
     Wrote(Timestamp),
@@ -18,7 +18,7 @@ impl Data {
     /// Returns `None` if the entry is a merge whose right side is missing or behind.
     fn apply<'a>(
         &mut self,
-        entry: &Entry,
+        entry: &LogEntry,
         find: impl FnOnce(RangeId) -> Option<&'a Data>,
     ) -> Option<Effect> {
         let effect = match self.state.apply(&entry.command) {
@@ -60,10 +60,16 @@ impl World {
         command: &Command,
         key: usize,
         local_timestamp: Timestamp,
-    ) -> &mut Entry {
+    ) -> &mut LogEntry {
         let command = Command::decode(&command.encode()).unwrap();
-        let entry =
-            Entry { id: self.new_id(), command, key, local_timestamp, moved: false, event: None };
+        let entry = LogEntry {
+            id: self.new_id(),
+            command,
+            key,
+            local_timestamp,
+            moved: false,
+            event: None,
+        };
         self.stores[host].proposed.push(entry.clone());
         self.proposals.push_mut(entry)
     }
@@ -86,7 +92,7 @@ impl World {
     /// Sends a proposal that may have been lost again, or supersedes it.
     pub(super) fn resend(&mut self, host: usize) {
         let store = &mut self.stores[host];
-        let range = |entry: &Entry| Some(&store.replicas.get(&entry.command.range())?.range);
+        let range = |entry: &LogEntry| Some(&store.replicas.get(&entry.command.range())?.range);
         store
             .proposed
             .retain(|entry| range(entry).is_some_and(|range| range.is_pending(&entry.command)));

@@ -49,7 +49,7 @@ pub enum Event {
 
 /// What a Raft entry holds.
 #[derive(Serialize, Deserialize)]
-enum Entry {
+enum Payload {
     Lease(LeaseRequest),
     Command { id: u64, command: Command, data: Data },
 }
@@ -172,7 +172,7 @@ impl Engine {
 
     fn propose(&mut self, command: Command, data: Data, reply: Option<Reply>) -> Result<()> {
         let id = rand::random();
-        let entry = postcard::to_stdvec(&Entry::Command { id, command: command.clone(), data })?;
+        let entry = postcard::to_stdvec(&Payload::Command { id, command: command.clone(), data })?;
         self.groups.entry(command.range()).and_modify(|group| group.propose(entry.clone()));
         self.proposals.insert(id, Proposal { command, entry, sent: Instant::now(), reply });
         Ok(())

@@ -79,6 +79,11 @@ fn main() -> Result<()> {
                     process::exit(io::copy(&mut io::stdin(), &mut io::sink()).is_err().into())
                 });
             }
+            tracing_subscriber::fmt()
+                .with_env_filter("info,quinn=error")
+                .with_ansi(false)
+                .with_writer(io::stderr)
+                .init();
             return serve(&nodes, options);
         }
         Command::Put { key, value } => Request::Put { key, value },

@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use closedts_node::{Node, NodeId};
+use anyhow::{Context, Result, bail};
+use closedts_node::{Node, NodeId, transport::Config};
 use redb::Database;
 
 use crate::{
@@ -31,8 +31,11 @@ pub struct Options {
     #[arg(long)]
     pub data: PathBuf,
     /// The sidecar's socket
-    #[arg(long)]
-    pub sidecar: PathBuf,
+    #[arg(long, required_unless_present = "embedded")]
+    pub sidecar: Option<PathBuf>,
+    /// Run the transport in this process instead, from this config file
+    #[arg(long, value_name = "FILE", conflicts_with = "sidecar")]
+    pub embedded: Option<PathBuf>,
     /// How far apart the clocks of nodes and clients may be
     #[arg(long, default_value = "500ms", value_parser = humantime::parse_duration)]
     pub max_clock_offset: Duration,
@@ -62,7 +65,12 @@ pub enum Step {
 /// Runs until the disk fails.
 pub fn serve(nodes: &[SocketAddr], options: Options) -> Result<()> {
     let (node, driver) = Node::new(NodeId(options.id), clock(&options));
-    let _link = driver.with_audit().connect(&options.sidecar)?;
+    let driver = driver.with_audit();
+    let _transport: Box<dyn Send> = match (&options.sidecar, &options.embedded) {
+        (Some(socket), _) => Box::new(driver.connect(socket)?),
+        (None, Some(config)) => Box::new(driver.embed(Config::load(config)?)?),
+        (None, None) => bail!("give --sidecar or --embedded"),
+    };
 
     let own =
         nodes.get((options.id as usize).wrapping_sub(1)).context("--id is not among --nodes")?;

@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{Check, ClockStatus, Probe, Reading, Report, RoundTrip, Sample, Timekeeper};
-use crate::{NodeId, Timestamp, api};
+use crate::{NodeId, Timestamp};
 
 /// What the ends of a link send each other a few times a second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,6 +12,30 @@ pub struct Heartbeat {
     pub clock: Report,
     /// Whether a store uses that clock.
     pub has_store: bool,
+}
+
+/// What a store tells its transport about its clock, about ten times a second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StoreClock {
+    /// Times it.
+    pub probe: Probe,
+    /// What the clock reads.
+    pub clock: Report,
+    /// How it stands.
+    pub status: ClockStatus,
+    /// See [`Timekeeper::lowest_served_limit`].
+    pub lowest_served_limit: Timestamp,
+}
+
+/// The answer to a [`StoreClock`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PeerClocks {
+    /// Times it.
+    pub probe: Probe,
+    /// The peers that have been heard lately.
+    pub clocks: Vec<(NodeId, Report)>,
+    /// How many are listed.
+    pub peers: usize,
 }
 
 /// A sidecar's part in comparing clocks: it passes its store's to the peers, and theirs back.
@@ -25,13 +49,13 @@ pub struct Relay {
     own: Timekeeper,
     /// The peers whose last heartbeat spoke for a store.
     with_store: BTreeSet<NodeId>,
-    store: Option<StoreClock>,
+    store: Option<Store>,
     has_store: bool,
 }
 
 /// What a store that sends its clock last said.
 #[derive(Debug)]
-struct StoreClock {
+struct Store {
     reading: Option<Reading>,
     check: Option<Check>,
     status: ClockStatus,
@@ -96,28 +120,22 @@ impl Relay {
     pub fn handle_store(
         &mut self,
         round_trip: &mut RoundTrip,
-        clock: Option<api::StoreClock>,
-    ) -> api::PeerClocks {
+        clock: Option<StoreClock>,
+    ) -> PeerClocks {
         let steady = self.own.steady();
-        if let Some(clock) = clock {
-            let report = Report::from(clock.clock.unwrap_or_default());
-            let read = round_trip.receive(clock.probe.unwrap_or_default().into(), steady);
-            self.store = Some(StoreClock {
-                reading: read.map(|read| read(report)),
-                check: report.check,
-                status: clock.status.unwrap_or_default().into(),
-                lowest_served_limit: Timestamp(clock.lowest_served_limit),
-            });
+        if let Some(StoreClock { probe, clock, status, lowest_served_limit }) = clock {
+            let reading = round_trip.receive(probe, steady).map(|read| read(clock));
+            self.store = Some(Store { reading, check: clock.check, status, lowest_served_limit });
         }
         let clocks = self.own.reports().map(|(peer, report)| {
             // A store's clock need not be its machine's, so only another store's is evidence.
             let check = report.check.filter(|_| self.with_store.contains(&peer));
-            (peer.0, Report { check, ..report }.into())
+            (peer, Report { check, ..report })
         });
-        api::PeerClocks {
-            probe: Some(round_trip.send(steady).into()),
+        PeerClocks {
+            probe: round_trip.send(steady),
             clocks: clocks.collect(),
-            peers: self.own.peers() as u32,
+            peers: self.own.peers(),
         }
     }
 

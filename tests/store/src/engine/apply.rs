@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use closedts_node::{Applied, Command, NewRange, RangeId, Rejected, Settings};
 use redb::WriteTransaction;
 
-use super::{Data, Engine, Entry, new_machine};
+use super::{Data, Engine, Payload, new_machine};
 use crate::{
     disk::{Descriptor, Image, Machine, put_versions},
     protocol::{Response, Version},
@@ -15,17 +15,17 @@ impl Engine {
         &mut self,
         batch: &WriteTransaction,
         id: RangeId,
-        entry: Entry,
+        entry: Payload,
     ) -> Result<()> {
         match entry {
-            Entry::Lease(request) => {
+            Payload::Lease(request) => {
                 let record = &mut self.group(id).machine.leases[request.holder().0 as usize - 1];
                 if record.apply(&request).is_ok() {
                     let record = *record;
                     self.tell(move |engine| engine.node.observe(&record));
                 }
             }
-            Entry::Command { id: proposal, command, data } => {
+            Payload::Command { id: proposal, command, data } => {
                 let mut range =
                     self.group(id).machine.range.clone().context("a command without a range")?;
                 let response = self.apply_command(batch, &mut range, &command, data)?;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use closedts_node::{AcquireError, Command, LeaseRequest, Range, RangeId, Unavailable};
 
-use super::{Data, Engine, Entry, LEASES, RESEND};
+use super::{Data, Engine, LEASES, Payload, RESEND};
 use crate::{
     disk::{Descriptor, View},
     protocol::{Change, Response},
@@ -118,7 +118,7 @@ impl Engine {
     }
 
     fn request(&mut self, request: LeaseRequest) -> Result<()> {
-        self.group(LEASES).propose(postcard::to_stdvec(&Entry::Lease(request))?);
+        self.group(LEASES).propose(postcard::to_stdvec(&Payload::Lease(request))?);
         Ok(())
     }
 }

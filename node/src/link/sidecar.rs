@@ -1,0 +1,252 @@
+//! The gRPC conversation with a sidecar. The node's messages become protobuf here and nowhere else.
+
+use std::{
+    cell::RefCell,
+    convert::Infallible,
+    error::Error,
+    future::pending,
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use closedts_receiver::BadDelta;
+use closedts_wire::{
+    Identity,
+    api::{
+        self, MalformedUpdate, node_client::NodeClient, receiver_client::ReceiverClient,
+        sender_client::SenderClient,
+    },
+    clock::COMPARE_EVERY,
+    grpc, limits,
+};
+use tokio::sync::{Notify, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{
+    Code, Streaming,
+    transport::{Channel, Endpoint},
+};
+use tracing::info;
+
+use super::{AUDIT_EVERY, Conversation, Link};
+use crate::{Driver, Node};
+
+/// A sidecar that answers no ping for this long is given up, and what was kept for it is freed.
+const PING: Duration = Duration::from_secs(5);
+
+impl Driver {
+    /// Starts a thread that talks to the sidecar on this Unix socket, which need not exist yet.
+    /// It has the peers check the clock, so call it before asking for any lease.
+    pub fn connect(self, socket: impl AsRef<Path>) -> io::Result<Link> {
+        let path = socket.as_ref().to_owned();
+        let endpoint = grpc::endpoint(&path)?;
+        let endpoint = endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(PING);
+        Link::start(self, Sidecar { endpoint, path })
+    }
+}
+
+struct Sidecar {
+    endpoint: Endpoint,
+    path: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("no sidecar answers on {}: {}", .0.display(), root_cause(.1))]
+    Connect(PathBuf, tonic::transport::Error),
+    #[error("the sidecar on {} refused this store: {}", .0.display(), .1)]
+    Refused(PathBuf, String),
+    #[error("the sidecar on {} is older than this library; upgrade it", .0.display())]
+    TooOld(PathBuf),
+    #[error("{}", .0.message())]
+    Call(#[from] tonic::Status),
+    #[error("the sidecar ended a call")]
+    Ended,
+    #[error(transparent)]
+    Malformed(#[from] MalformedUpdate),
+    #[error(transparent)]
+    BadDelta(#[from] BadDelta),
+}
+
+impl Conversation for Sidecar {
+    type Failure = Failure;
+
+    const COMPLAINT: &str = "not attached to the sidecar; timestamps do not close meanwhile";
+
+    async fn converse(
+        &mut self,
+        node: &Node,
+        driver: &RefCell<Driver>,
+    ) -> Result<Infallible, Failure> {
+        let connected = self.endpoint.connect().await;
+        let channel = connected.map_err(|error| Failure::Connect(self.path.clone(), error))?;
+        // No other call is opened before this is accepted, since one would end the rightful store's.
+        let introduced = AttachCall::open(driver, channel.clone()).await;
+        let attach_call = introduced.map_err(|failure| self.explain_refusal(failure))?;
+
+        let mut receiver =
+            ReceiverClient::new(channel.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
+        let (replies, outgoing) = mpsc::channel(1);
+        let ticks = SenderClient::new(channel).publish(ReceiverStream::new(outgoing)).await?;
+        let (reports, outgoing) = mpsc::channel(1);
+        let acks = receiver.report(ReceiverStream::new(outgoing)).await?;
+        let updates = receiver.follow(api::FollowRequest {}).await?;
+        if !node.0.is_contested() {
+            info!("attached to the sidecar");
+        }
+        driver.borrow_mut().attach();
+
+        // Each channel holds one message, so a long answer or report yields after every batch, and
+        // what is listed above it goes first.
+        let ticked = Notify::new();
+        tokio::select! {
+            biased;
+            failed = attach_call.compare_clocks(driver) => failed,
+            failed = answer_ticks(driver, ticks.into_inner(), replies, &ticked) => failed,
+            failed = copy_table(driver, updates.into_inner()) => failed,
+            failed = drain(acks.into_inner()) => failed,
+            failed = send_audit(node, driver, receiver) => failed,
+            failed = send_reports(driver, reports, &ticked) => failed,
+        }
+    }
+
+    fn is_eviction(failure: &Failure) -> bool {
+        matches!(failure, Failure::Call(status) if status.code() == Code::Aborted)
+    }
+}
+
+impl Sidecar {
+    fn explain_refusal(&self, failure: Failure) -> Failure {
+        match failure {
+            Failure::Call(status) if status.code() == Code::Unimplemented => {
+                Failure::TooOld(self.path.clone())
+            }
+            Failure::Call(status) if status.code() == Code::FailedPrecondition => {
+                Failure::Refused(self.path.clone(), status.message().into())
+            }
+            other => other,
+        }
+    }
+}
+
+/// The call that says who the node is, and then carries clocks both ways.
+struct AttachCall {
+    requests: mpsc::Sender<api::AttachRequest>,
+    responses: Streaming<api::PeerClocks>,
+}
+
+impl AttachCall {
+    async fn open(driver: &RefCell<Driver>, channel: Channel) -> Result<Self, Failure> {
+        let (requests, outgoing) = mpsc::channel(1);
+        let responses = NodeClient::new(channel).attach(ReceiverStream::new(outgoing)).await?;
+        let mut call = Self { requests, responses: responses.into_inner() };
+        let identity = driver.borrow().identity();
+        call.exchange(driver, Some(identity)).await?;
+        Ok(call)
+    }
+
+    async fn compare_clocks(mut self, driver: &RefCell<Driver>) -> Result<Infallible, Failure> {
+        loop {
+            self.exchange(driver, None).await?;
+            tokio::time::sleep(COMPARE_EVERY).await;
+        }
+    }
+
+    async fn exchange(
+        &mut self,
+        driver: &RefCell<Driver>,
+        identity: Option<Identity>,
+    ) -> Result<(), Failure> {
+        let clock = driver.borrow_mut().store_clock().map(Into::into);
+        // If the call has ended, the next read says why.
+        _ = self
+            .requests
+            .send(api::AttachRequest { identity: identity.map(Into::into), clock })
+            .await;
+        let clocks = next(&mut self.responses).await?;
+        driver.borrow_mut().handle_peer_clocks(clocks.into());
+        Ok(())
+    }
+}
+
+async fn answer_ticks(
+    driver: &RefCell<Driver>,
+    mut ticks: Streaming<api::Tick>,
+    replies: mpsc::Sender<api::Promise>,
+    ticked: &Notify,
+) -> Result<Infallible, Failure> {
+    let poll_reply = || driver.borrow_mut().poll_reply();
+    loop {
+        let tick = next(&mut ticks).await?.into();
+        driver.borrow_mut().handle_tick(&tick);
+        while let Some(reply) = poll_reply() {
+            // If the call has ended, the next read says why.
+            _ = replies.send(reply.into()).await;
+        }
+        ticked.notify_one();
+    }
+}
+
+async fn send_reports(
+    driver: &RefCell<Driver>,
+    reports: mpsc::Sender<api::ReplicaReport>,
+    ticked: &Notify,
+) -> Result<Infallible, Failure> {
+    let poll_report = || driver.borrow_mut().poll_report();
+    loop {
+        ticked.notified().await;
+        while let Some(report) = poll_report() {
+            reports.send(report.into()).await.map_err(|_| Failure::Ended)?;
+        }
+    }
+}
+
+async fn send_audit(
+    node: &Node,
+    driver: &RefCell<Driver>,
+    mut receiver: ReceiverClient<Channel>,
+) -> Result<Infallible, Failure> {
+    // The open call is what turns the sidecar's auditor on.
+    if !node.is_audited() {
+        return pending().await;
+    }
+    let (batches, outgoing) = mpsc::channel(1);
+    let feed = async {
+        while let Ok(room) = batches.reserve().await {
+            tokio::time::sleep(AUDIT_EVERY).await;
+            if let Some(batch) = driver.borrow_mut().poll_audit() {
+                room.send(api::AppliedWrites::from(batch));
+            }
+        }
+    };
+    tokio::select! {
+        ended = receiver.audit(ReceiverStream::new(outgoing)) => drop(ended?),
+        () = feed => {}
+    }
+    Err(Failure::Ended)
+}
+
+async fn copy_table(
+    driver: &RefCell<Driver>,
+    mut updates: Streaming<api::Update>,
+) -> Result<Infallible, Failure> {
+    loop {
+        let update = next(&mut updates).await?.try_into()?;
+        driver.borrow_mut().handle_update(update)?;
+    }
+}
+
+async fn drain(mut acks: Streaming<api::ReportAck>) -> Result<Infallible, Failure> {
+    loop {
+        next(&mut acks).await?;
+    }
+}
+
+async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Failure> {
+    stream.message().await?.ok_or(Failure::Ended)
+}
+
+/// tonic's own message is only "transport error".
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+    error.source().map_or(error, root_cause)
+}

@@ -1,0 +1,280 @@
+//! What the library remembers about one replica, and every way in which that changes.
+//!
+//! All of it is under the replica's lock, and private to this module and its children:
+//!
+//! - [`lease`]: who holds the lease, and whether the range is frozen;
+//! - [`writes`]: the floor, and writes from their start until they are settled;
+//! - [`reads`]: leaseholder reads, which wait for those writes;
+//! - [`publish`]: what the transport has been told, and a tick's visit;
+//! - [`snapshots`]: snapshots that are being installed;
+//! - [`invariants`]: what holds between any two transitions.
+
+mod invariants;
+mod lease;
+mod publish;
+mod reads;
+mod snapshots;
+mod writes;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    task::Waker,
+};
+
+use closedts_receiver::ReplicaId;
+use closedts_wire::{NodeId, Promise, RangeId, Timestamp};
+
+use self::{
+    lease::FreezeState,
+    publish::{NextVisit, Published},
+    snapshots::Snapshots,
+    writes::Proposal,
+};
+pub(crate) use self::{lease::LeaseState, publish::shared_lease_id};
+use crate::{
+    Command, RangeState,
+    policies::{Policy, ResolvedSettings},
+    queue::QueueHandle,
+    replicated::Action,
+    tracker::Tracker,
+};
+
+/// One replica. An idle one is no more than this, so what only a busy one needs is in [`Activity`].
+pub(crate) struct Replica {
+    /// Tells this replica from the others that have had its slot, so that an old handle refuses.
+    serial: u32,
+    range: RangeId,
+    /// Its policy and followers.
+    settings: Arc<ResolvedSettings>,
+
+    /// The applied LAI, and the closed timestamp that the applied commands carried.
+    applied: Promise,
+    /// Rises when the range's shape changes. A write that started in an earlier one is refused.
+    generation: u64,
+    /// Counts the range's leases. A write that started under an earlier one is refused.
+    lease_sequence: u64,
+    /// At least the local timestamp of every value that another holder or another range wrote.
+    lease_start: Timestamp,
+    /// Who has the latest lease, if there is one.
+    holder: NodeId,
+    /// With `lease_is_shared`, a `LeaseKind` without that type's padding.
+    epoch_or_expiration: u64,
+    /// Which of the two `epoch_or_expiration` is.
+    lease_is_shared: bool,
+    /// Whether the latest lease is this incarnation's to use.
+    lease_state: LeaseState,
+    /// Whether the range is, or may be about to be, frozen for a merge.
+    freeze: FreezeState,
+    /// A snapshot has begun to replace the data, and none has finished since. Nothing is served.
+    installing: bool,
+
+    /// The range's own floor. It never goes down.
+    floor: Timestamp,
+    /// No write after the published LAI is below this, so ticks below it need not visit the range.
+    /// The queue or the driver holds a reminder for it, unless it is `MAX`. A write may lower it,
+    /// and only a visit raises it.
+    due: Timestamp,
+    /// What the transport was last told.
+    published: Published,
+    /// Whether the next tick will visit the range, so that it need not be queued again.
+    next_visit: NextVisit,
+    /// The transport has not been told this per-range lease's expiration.
+    renewed: bool,
+    /// The next report will name the replica, so it need not be queued again. If nobody collects
+    /// reports, it stays set.
+    report_queued: bool,
+    /// How many writes are evaluating or proposed. If none is, a visit need not load `activity`.
+    unsettled: u32,
+    /// Present from a range's first write until a visit finds it idle.
+    activity: Option<Box<Activity>>,
+}
+
+const _: () = assert!(size_of::<Option<Replica>>() <= 112, "there is one for each replica");
+
+/// The part of a replica that it has only while writes or snapshots are under way, or lately were.
+#[derive(Default)]
+pub(crate) struct Activity {
+    /// Writes that have started and are not yet proposed.
+    evaluating: Tracker,
+    /// Commands that may still apply, in LAI order.
+    proposed: VecDeque<Proposal>,
+    /// The last closed timestamp put on a command.
+    carried: Timestamp,
+    /// The last promise sent for the range alone, so that it is not sent twice.
+    promised: Promise,
+    /// No write has been proposed above this.
+    newest_proposed: Timestamp,
+    /// Present while any snapshot is open.
+    snapshots: Option<Box<Snapshots>>,
+    /// Leaseholder reads that wait for a write to leave, by ticket.
+    readers: BTreeMap<u64, Waker>,
+}
+
+impl Replica {
+    /// A replica with no lease. Follow with [`adopt`](Self::adopt).
+    pub(crate) fn new(id: ReplicaId, range: RangeId, settings: Arc<ResolvedSettings>) -> Self {
+        Self {
+            serial: id.serial(),
+            range,
+            settings,
+            applied: Promise::default(),
+            generation: 0,
+            lease_sequence: 0,
+            lease_start: Timestamp::NONE,
+            holder: NodeId::default(),
+            epoch_or_expiration: 0,
+            lease_is_shared: false,
+            lease_state: LeaseState::NeverLeased,
+            freeze: FreezeState::No,
+            installing: false,
+            floor: Timestamp::NONE,
+            due: Timestamp::MAX,
+            published: Published::Nothing,
+            next_visit: NextVisit::WhenDue,
+            renewed: false,
+            report_queued: false,
+            unsettled: 0,
+            activity: None,
+        }
+    }
+
+    /// Whether this is the replica that was looked for in its slot, and not a later one.
+    #[inline]
+    pub(crate) fn is(&self, id: ReplicaId) -> bool {
+        self.serial == id.serial()
+    }
+
+    pub(crate) fn range(&self) -> RangeId {
+        self.range
+    }
+
+    pub(crate) fn settings(&self) -> &Arc<ResolvedSettings> {
+        &self.settings
+    }
+
+    #[inline]
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.settings.policy
+    }
+
+    #[inline]
+    pub(crate) fn applied(&self) -> Promise {
+        self.applied
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// A command that can apply only under the latest lease.
+    #[inline]
+    pub(crate) fn command(&self, action: Action) -> Command {
+        Command { range: self.range, lease_sequence: self.lease_sequence, action }
+    }
+
+    /// Whether the state is no older than the last one adopted.
+    #[inline]
+    pub(crate) fn precedes(&self, state: &RangeState) -> bool {
+        (self.lease_sequence, self.applied.lai) <= (state.lease_sequence, state.lai)
+    }
+
+    /// Takes on a state that it [precedes](Self::precedes). Returns whether there is news of the
+    /// lease or the shape, which the next tick will tell the transport.
+    ///
+    /// Proposals are settled by the state alone: each one that it has passed either applied or
+    /// never can. So a command, a batch and a snapshot are all the same here.
+    #[inline]
+    pub(crate) fn adopt(
+        &mut self,
+        state: &RangeState,
+        me: (NodeId, u64),
+        queue: QueueHandle<'_>,
+    ) -> bool {
+        // A command applies only under the lease and the generation that it was proposed in.
+        let voids_proposals = (self.lease_sequence, self.generation)
+            != (state.lease_sequence, state.shape.generation);
+        self.applied = state.applied();
+        // Before any write can start under a new lease, so that it lands above what the old one closed.
+        self.floor = self.floor.max(state.write_floor());
+        if let Some(activity) = &mut self.activity {
+            let is_settled = |proposal: &mut Proposal| voids_proposals || proposal.lai <= state.lai;
+            while activity.proposed.pop_front_if(is_settled).is_some() {
+                self.unsettled -= 1;
+            }
+        }
+        let renewed = state.lease.is_some_and(|lease| lease.kind != self.lease_kind());
+        // A proposed freeze that was superseded changes nothing in the state, but must still end.
+        (voids_proposals || renewed || self.freeze == FreezeState::Proposed)
+            && self.adopt_lease_and_shape(state, me, queue)
+    }
+
+    /// Changes the policy or the followers.
+    pub(crate) fn configure(&mut self, settings: Arc<ResolvedSettings>, queue: QueueHandle<'_>) {
+        if !Arc::ptr_eq(&self.settings, &settings) {
+            // First, so that the old policy closes nothing for the range above the floor kept below.
+            self.request_visit(queue);
+            self.floor = self.write_floor();
+            self.settings = settings;
+            self.require_declaration();
+        }
+    }
+
+    /// Has the next report say what the replica has applied.
+    #[inline]
+    pub(crate) fn request_report(&mut self, queue: QueueHandle<'_>) {
+        if !self.report_queued {
+            self.report_queued = true;
+            queue.lock().push_unreported(queue.replica);
+        }
+    }
+
+    /// What to report, unless a snapshot is being installed. Its end asks for a report again.
+    pub(crate) fn take_report(&mut self) -> Option<(RangeId, Promise)> {
+        (!self.installing).then(|| {
+            self.report_queued = false;
+            (self.range, self.applied)
+        })
+    }
+
+    /// Tells the transport that the replica, which has left its slot, is gone.
+    pub(crate) fn announce_removal(&self, queue: QueueHandle<'_>) {
+        let mut queue = queue.lock();
+        queue.push_removed(self.range);
+        // Left in its group, the range would go on closing with nobody to watch its writes.
+        if self.published.is_declared() {
+            queue.push_dropped(self.range);
+        }
+    }
+
+    /// Gives up the [`Activity`] of a range that has gone idle, for another range to use.
+    pub(crate) fn take_idle_activity(&mut self) -> Option<Box<Activity>> {
+        let is_idle = self.unsettled == 0 && self.due == Timestamp::MAX;
+        // Decided without a look at the activity, which would be a cache miss for each changed range.
+        self.activity.take_if(|_| is_idle && !self.installing)
+    }
+
+    #[inline]
+    fn activity(&mut self) -> &mut Activity {
+        self.activity.get_or_insert_default()
+    }
+
+    /// Makes the next tick visit the range. A floor that is read after this is at least every
+    /// timestamp that is closed without a visit; see [`WorkQueue`](crate::queue::WorkQueue).
+    fn request_visit(&mut self, queue: QueueHandle<'_>) {
+        // If one is queued, that visit is still to come, and no tick is answered in full before that.
+        if self.next_visit == NextVisit::WhenDue {
+            self.next_visit = NextVisit::Queued;
+            queue.lock().push_urgent(queue.replica);
+        }
+    }
+}
+
+impl Activity {
+    /// Readies one that another range has finished with. Its collections are empty, and keep their room.
+    fn reuse(mut self: Box<Self>) -> Box<Self> {
+        (self.carried, self.promised, self.newest_proposed) = Default::default();
+        self
+    }
+}

@@ -1,0 +1,138 @@
+//! Who holds the range's lease, and whether the range is frozen.
+
+use closedts_wire::{NodeId, Timestamp};
+
+use super::{Published, Replica};
+use crate::{
+    Command, RangeState,
+    queue::QueueHandle,
+    replicated::{LeaseKind, Operation, Shape},
+};
+
+/// Whether the range's latest lease is this incarnation's to use. Any of them may have expired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LeaseState {
+    /// The range has had no lease, as far as this replica has applied.
+    NeverLeased,
+    /// It is another node's, or an earlier incarnation's of this one.
+    HeldByOther,
+    /// It names this incarnation, but was there when the replica was opened. What was closed or
+    /// proposed under it is not known, so it is never resumed.
+    NotResumable,
+    /// This replica saw it begin, and may use it.
+    Held,
+    /// A command that replaces it has been proposed, and may apply at any time.
+    Surrendered,
+}
+
+/// A proposed freeze binds as an applied one does, since its command already carries the floor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FreezeState {
+    No,
+    Proposed,
+    Applied,
+}
+
+impl Replica {
+    #[inline]
+    pub(crate) fn lease_state(&self) -> LeaseState {
+        self.lease_state
+    }
+
+    #[inline]
+    pub(crate) fn lease_kind(&self) -> LeaseKind {
+        match self.lease_is_shared {
+            true => LeaseKind::Shared { epoch: self.epoch_or_expiration },
+            false => LeaseKind::PerRange(Timestamp(self.epoch_or_expiration)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lease_sequence(&self) -> u64 {
+        self.lease_sequence
+    }
+
+    pub(crate) fn lease_start(&self) -> Timestamp {
+        self.lease_start
+    }
+
+    pub(crate) fn holder(&self) -> NodeId {
+        self.holder
+    }
+
+    #[inline]
+    pub(crate) fn is_frozen(&self) -> bool {
+        self.freeze != FreezeState::No
+    }
+
+    /// For a replica that arrived whole, and cannot know what an earlier one did under the lease.
+    pub(crate) fn forbid_resuming_lease(&mut self) {
+        if self.lease_state == LeaseState::Held {
+            self.lease_state = LeaseState::NotResumable;
+        }
+    }
+
+    /// Stops using the lease for good. Returns the floor for the command that replaces it.
+    pub(crate) fn surrender_lease(&mut self, queue: QueueHandle<'_>) -> Timestamp {
+        self.lease_state = LeaseState::Surrendered;
+        // Closing stops before the floor is read, so that the floor covers all that was ever closed.
+        self.request_visit(queue);
+        self.write_floor()
+    }
+
+    /// Freezes the range, to be merged into `left`. `time` is the clock's last reading.
+    pub(crate) fn propose_freeze(
+        &mut self,
+        left: Shape,
+        time: Timestamp,
+        queue: QueueHandle<'_>,
+    ) -> Command {
+        self.freeze = FreezeState::Proposed;
+        // Closing stops before the floor is read, so that the floor covers all that was ever closed.
+        self.request_visit(queue);
+        let floor = self.write_floor();
+        self.propose(Operation::Freeze { left, floor, time }, Timestamp::MAX, Timestamp::NONE)
+    }
+
+    /// Whether the transport should have the range.
+    pub(super) fn is_led_here(&self) -> bool {
+        matches!(self.lease_state, LeaseState::Held | LeaseState::Surrendered)
+    }
+
+    /// The rare part of [`adopt`](Self::adopt), with the same result.
+    #[cold]
+    pub(super) fn adopt_lease_and_shape(
+        &mut self,
+        state: &RangeState,
+        me: (NodeId, u64),
+        queue: QueueHandle<'_>,
+    ) -> bool {
+        if let Some(lease) = state.lease {
+            // Only a new lease changes the state: a renewal must not revive a surrendered one.
+            if state.lease_sequence != self.lease_sequence {
+                let is_mine = (lease.holder, lease.incarnation) == me;
+                self.lease_state = if is_mine { LeaseState::Held } else { LeaseState::HeldByOther };
+                self.require_declaration();
+            }
+            self.renewed |= lease.kind != self.lease_kind();
+            self.holder = lease.holder;
+            (self.lease_is_shared, self.epoch_or_expiration) = match lease.kind {
+                LeaseKind::Shared { epoch } => (true, epoch),
+                LeaseKind::PerRange(expiration) => (false, expiration.0),
+            };
+        }
+        (self.lease_sequence, self.generation) = (state.lease_sequence, state.shape.generation);
+        self.lease_start = state.lease_start;
+        self.freeze = match self.freeze {
+            _ if state.freeze.is_some() => FreezeState::Applied,
+            // Any proposal that is left may be the freeze.
+            FreezeState::Proposed if self.proposals().next().is_some() => FreezeState::Proposed,
+            _ => FreezeState::No,
+        };
+        let is_news = self.is_led_here() || self.published != Published::Nothing;
+        if is_news {
+            self.request_visit(queue);
+        }
+        is_news
+    }
+}

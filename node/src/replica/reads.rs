@@ -1,0 +1,50 @@
+//! Leaseholder reads: later writes land above them, and they wait for earlier ones.
+
+use std::{mem, task::Waker};
+
+use closedts_receiver::{Read, Woken};
+use closedts_wire::Lai;
+
+use super::Replica;
+
+impl Replica {
+    /// Makes every later write land above the read. Returns the last LAI proposed before it.
+    pub(crate) fn accept_read(&mut self, read: &Read) -> Lai {
+        self.floor = self.floor.max(read.timestamp);
+        self.last_proposed_lai()
+    }
+
+    /// Whether an unsettled write could change what the read sees. `proposed_before` is what
+    /// [`accept_read`](Self::accept_read) returned.
+    pub(crate) fn blocks_read(&self, read: &Read, proposed_before: Lai) -> bool {
+        self.activity.as_ref().is_some_and(|activity| {
+            activity.evaluating.bound() <= read.timestamp
+                || activity.proposed.iter().any(|write| {
+                    // Such a write may have applied on another replica, and been seen there, before
+                    // the read began. One proposed later is concurrent with the read.
+                    let could_see = write.reshapes || write.at <= read.limit();
+                    write.at <= read.timestamp || (write.lai <= proposed_before && could_see)
+                })
+        })
+    }
+
+    /// Has a blocked read woken when a write leaves. Drop the waker that this returns after unlocking.
+    pub(crate) fn add_reader(&mut self, ticket: u64, waker: Waker) -> Option<Waker> {
+        self.activity().readers.insert(ticket, waker)
+    }
+
+    /// Forgets a read that has stopped waiting. Drop the waker that this returns after unlocking.
+    pub(crate) fn remove_reader(&mut self, ticket: u64) -> Option<Waker> {
+        self.activity.as_mut()?.readers.remove(&ticket)
+    }
+
+    /// Takes out the waiting reads, for them to look again.
+    #[inline]
+    pub(crate) fn wake_readers(&mut self, woken: &mut Woken) {
+        if let Some(activity) =
+            self.activity.as_mut().filter(|activity| !activity.readers.is_empty())
+        {
+            woken.extend(mem::take(&mut activity.readers).into_values());
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! A transport's settings, from a file or from code. All are checked before anything binds.
+
+mod checks;
+mod file;
+mod load;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use closedts_sender::{Policies, Policy};
+use closedts_wire::{NodeId, Sizes};
+
+pub use self::{load::ENVIRONMENT, values::parse_duration};
+use crate::quic::{Credentials, Membership, Peer, Tls, default_name};
+
+const DEFAULT_CLUSTER: &str = "default";
+const DEFAULT_INTERVAL: Duration = Duration::from_millis(50);
+const DEFAULT_MAX_CLOCK_OFFSET: Duration = Duration::from_millis(500);
+const DEFAULT_LAG: Duration = Duration::from_secs(3);
+
+/// The settings of one node's transport. Each method is named after its key in the config file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// The file that it was read from.
+    path: Option<PathBuf>,
+    pub(crate) node: NodeId,
+    pub(crate) cluster: String,
+    pub(crate) listen: SocketAddr,
+    pub(crate) api_socket: Option<PathBuf>,
+    pub(crate) http: Option<SocketAddr>,
+    pub(crate) interval: Duration,
+    pub(crate) max_clock_offset: Duration,
+    tls: Tls,
+    /// What the peers expect this node's certificate to carry, if they share these settings.
+    name: String,
+    pub(crate) peers: BTreeMap<NodeId, Peer>,
+    /// None means the two default ones.
+    policies: BTreeMap<String, Policy>,
+    pub(crate) sizes: Sizes,
+}
+
+/// Why settings cannot be used: which key is at fault, and what would be right.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{fault}", path.as_ref().map(|path| format!("{}: ", path.display())).unwrap_or_default())]
+pub struct ConfigError {
+    path: Option<PathBuf>,
+    fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Fault(String);
+
+fn fault(key: impl AsRef<str>, problem: impl Display) -> Fault {
+    Fault(format!("{}: {problem}", key.as_ref()))
+}
+
+fn require(holds: bool, key: impl AsRef<str>, problem: impl Display) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(fault(key, problem)) }
+}
+
+fn missing(key: &str, example: &str) -> Fault {
+    fault(key, format!("is missing; set it, for example {key} = {example}"))
+}
+
+impl Config {
+    /// The file's defaults, except that there are no HTTP pages. The environment is not read.
+    pub fn new(node: NodeId, listen: SocketAddr, tls: Tls) -> Self {
+        Self {
+            path: None,
+            node,
+            cluster: DEFAULT_CLUSTER.into(),
+            listen,
+            api_socket: None,
+            http: None,
+            interval: DEFAULT_INTERVAL,
+            max_clock_offset: DEFAULT_MAX_CLOCK_OFFSET,
+            tls,
+            name: default_name(node),
+            peers: BTreeMap::new(),
+            policies: BTreeMap::new(),
+            sizes: Sizes::default(),
+        }
+    }
+
+    /// Peers that name another cluster are refused.
+    pub fn cluster(self, name: impl Into<String>) -> Self {
+        Self { cluster: name.into(), ..self.in_code() }
+    }
+
+    /// Adds a peer at a host and a port, whose certificate carries the name `node-ID`. The list may
+    /// include this node, so that all can share it.
+    pub fn peer(self, node: NodeId, address: impl Into<String>) -> Self {
+        self.named_peer(node, address, default_name(node))
+    }
+
+    /// Adds a peer whose certificate carries another name.
+    pub fn named_peer(
+        self,
+        node: NodeId,
+        address: impl Into<String>,
+        name: impl Into<String>,
+    ) -> Self {
+        let (mut config, peer) =
+            (self.in_code(), Peer { address: address.into(), name: name.into() });
+        if node == config.node {
+            config.name = peer.name;
+        } else {
+            config.peers.insert(node, peer);
+        }
+        config
+    }
+
+    /// Adds a policy. Naming any leaves the two default ones out.
+    pub fn policy(self, name: impl Into<String>, policy: Policy) -> Self {
+        let mut config = self.in_code();
+        config.policies.insert(name.into(), policy);
+        config
+    }
+
+    /// The time between ticks.
+    pub fn interval(self, interval: Duration) -> Self {
+        Self { interval, ..self.in_code() }
+    }
+
+    /// How far apart the cluster's clocks may be.
+    pub fn max_clock_offset(self, max_clock_offset: Duration) -> Self {
+        Self { max_clock_offset, ..self.in_code() }
+    }
+
+    /// Serves the gRPC API on this Unix socket, which `closedts status` and `explain` need.
+    pub fn api_socket(self, path: impl Into<PathBuf>) -> Self {
+        Self { api_socket: Some(path.into()), ..self.in_code() }
+    }
+
+    /// Serves the status page, the metrics and the health checks.
+    pub fn http(self, address: SocketAddr) -> Self {
+        Self { http: Some(address), ..self.in_code() }
+    }
+
+    /// For tests, which make the sizes small to cross them. The file has no such key.
+    pub fn sizes(self, sizes: Sizes) -> Self {
+        Self { sizes, ..self.in_code() }
+    }
+
+    /// The cluster's name.
+    pub fn cluster_name(&self) -> &str {
+        &self.cluster
+    }
+
+    /// Once code has changed the settings, a change to their file must not undo that.
+    fn in_code(self) -> Self {
+        Self { path: None, ..self }
+    }
+
+    /// Reads the certificates and the key.
+    pub(crate) fn membership(&self) -> Result<Membership, ConfigError> {
+        let credentials = Credentials::load(&self.tls)
+            .map_err(|error| self.error(&format!("tls.{}", error.role), error))?;
+        Ok(Membership {
+            node: self.node,
+            cluster: self.cluster.clone(),
+            peers: self.peers.clone(),
+            credentials,
+        })
+    }
+
+    pub(crate) fn policies(&self) -> Policies {
+        Policies::new(self.named_policies(), self.interval, self.max_clock_offset)
+    }
+
+    fn named_policies(&self) -> BTreeMap<String, Policy> {
+        match self.policies.is_empty() {
+            true => {
+                [("regional".into(), Policy::Lag(DEFAULT_LAG)), ("global".into(), Policy::AutoLead)]
+                    .into()
+            }
+            false => self.policies.clone(),
+        }
+    }
+
+    /// The files that the settings come from.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+        self.path.as_deref().into_iter().chain(self.tls.paths())
+    }
+
+    /// Blames a key for a problem that shows only when its value is used.
+    pub(crate) fn error(&self, key: &str, problem: impl Display) -> ConfigError {
+        self.located(fault(key, problem))
+    }
+
+    /// [`error`](Self::error), for when the settings have moved on.
+    pub(crate) fn blame(
+        &self,
+        key: &'static str,
+    ) -> impl Fn(io::Error) -> ConfigError + Clone + use<> {
+        let path = self.path.clone();
+        move |error| ConfigError { path: path.clone(), fault: fault(key, error) }
+    }
+
+    fn located(&self, fault: Fault) -> ConfigError {
+        ConfigError { path: self.path.clone(), fault }
+    }
+}

@@ -1,0 +1,122 @@
+//! The `Check` call.
+
+use std::{cell::LazyCell, sync::Arc, time::Duration};
+
+use closedts_receiver::{Read, ReadKind, Refusal};
+use closedts_wire::{
+    RangeId, Timestamp,
+    api::{self, read::Kind, verdict::Outcome},
+    limits,
+};
+use tokio::time::timeout;
+use tonic::Status;
+
+use super::Api;
+
+impl Api {
+    pub(super) async fn check(
+        &self,
+        request: api::CheckRequest,
+    ) -> Result<api::CheckResponse, Status> {
+        limit_batch(request.reads.len())?;
+        let wait = wait_of(request.wait)?;
+        let reads = Arc::new(request.reads);
+        let mut verdicts = self.verdicts(&reads).await;
+        if !wait.is_zero() && verdicts.iter().any(may_pass) {
+            let _permit = self.parts.waiters.admit(reads.len())?;
+            _ = timeout(wait, self.wait_for(&reads, verdicts)).await;
+            verdicts = self.verdicts(&reads).await;
+        }
+        self.parts.counters.count_verdicts(&verdicts);
+        Ok(api::CheckResponse { verdicts })
+    }
+
+    /// Closed timestamps only rise, so the reads can be awaited one at a time.
+    async fn wait_for(&self, reads: &Arc<Vec<api::Read>>, mut verdicts: Vec<api::Verdict>) {
+        while verdicts.iter().any(may_pass) {
+            for (read, _) in reads.iter().zip(&verdicts).filter(|(_, verdict)| may_pass(verdict)) {
+                if let Some(replica) = self.parts.receiving.table.replica(RangeId(read.range_id)) {
+                    self.parts.receiving.table.wait(replica, plain(read).limit()).await;
+                }
+            }
+            verdicts = self.verdicts(reads).await;
+        }
+    }
+
+    async fn verdicts(&self, reads: &Arc<Vec<api::Read>>) -> Vec<api::Verdict> {
+        let (size, api, reads) = (reads.len(), self.clone(), reads.clone());
+        let judge = move || {
+            let lowest_limit = LazyCell::new(|| api.parts.clock.now().lowest_served_limit());
+            let serve = |read: &api::Read| {
+                api.serve(RangeId(read.range_id), &plain(read), || *lowest_limit)
+            };
+            reads.iter().map(|read| serve(read).unwrap_or_else(refused)).collect()
+        };
+        self.bulk.work(size, judge).await
+    }
+
+    fn serve(
+        &self,
+        range: RangeId,
+        read: &Read,
+        lowest_limit: impl FnOnce() -> Timestamp,
+    ) -> Result<api::Verdict, Refusal> {
+        if !read.suits_a_follower() {
+            return Err(Refusal::LeaseholderOnly);
+        }
+        if read.has_uncertainty() && read.uncertainty_limit < lowest_limit() {
+            return Err(Refusal::ClockNotTrusted);
+        }
+        let table = self.parts.receiving.replicas().ok_or(Refusal::NoReplica)?;
+        let replica = table.replica(range).ok_or(Refusal::NoReplica)?;
+        let closed = table.check(replica, read)?;
+        // Read last, the applied LAI is at least that of any promise that was used.
+        let applied = table.state(replica).ok_or(Refusal::NoReplica)?.applied;
+        Ok(api::Verdict { outcome: Outcome::Serve.into(), closed: closed.0, lai: applied.0 })
+    }
+}
+
+fn plain(read: &api::Read) -> Read {
+    // The generated getter would take an unknown kind for a plain one.
+    let kind = match Kind::try_from(read.kind) {
+        Ok(Kind::Plain) => ReadKind::Plain,
+        _ => ReadKind::Write,
+    };
+    Read {
+        timestamp: Timestamp(read.timestamp),
+        uncertainty_limit: Timestamp(read.uncertainty_limit),
+        kind,
+    }
+}
+
+pub(super) fn refused(refusal: Refusal) -> api::Verdict {
+    let (outcome, closed, lai) = match refusal {
+        Refusal::NotClosed { closed } => (Outcome::NotClosed, closed.0, 0),
+        Refusal::Behind { closed, lai } => (Outcome::Behind, closed.0, lai.0),
+        Refusal::ClockNotTrusted => (Outcome::ClockNotTrusted, 0, 0),
+        Refusal::LeaseholderOnly => (Outcome::LeaseholderOnly, 0, 0),
+        _ => (Outcome::NoReplica, 0, 0),
+    };
+    api::Verdict { outcome: outcome.into(), closed, lai }
+}
+
+fn may_pass(verdict: &api::Verdict) -> bool {
+    matches!(verdict.outcome(), Outcome::NotClosed | Outcome::Behind)
+}
+
+pub(super) fn limit_batch(size: usize) -> Result<(), Status> {
+    if size > limits::READS_PER_BATCH {
+        let limit = limits::READS_PER_BATCH;
+        return Err(Status::invalid_argument(format!(
+            "a batch has at most {limit} items, not {size}"
+        )));
+    }
+    Ok(())
+}
+
+fn wait_of(wait: Option<impl TryInto<Duration>>) -> Result<Duration, Status> {
+    let wait = wait.map_or(Some(Duration::ZERO), |wait| wait.try_into().ok());
+    wait.filter(|&wait| wait <= limits::WAIT).ok_or_else(|| {
+        Status::invalid_argument(format!("wait must be from 0 to {} s", limits::WAIT.as_secs()))
+    })
+}

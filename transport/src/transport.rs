@@ -1,0 +1,295 @@
+//! The assembly: binds what the config names, and runs every part on threads of its own.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, OnceLock, mpsc},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use closedts_receiver::Ingest;
+use closedts_wire::{Identity, RangeId, clock::ClockStatus};
+use parking_lot::Mutex;
+use tokio::{
+    net::TcpListener,
+    runtime::{self, Runtime},
+    sync::{Notify, watch},
+    task::JoinSet,
+    time::timeout,
+};
+use tracing::{info, warn};
+
+use crate::{
+    Config, ConfigError, Embedding, admin, bulk,
+    clock::SharedClock,
+    counters::Counters,
+    grpc::{self, ApiSocket, SocketFile, Waiters},
+    quic::{self, Endpoint},
+    receiving::Receiving,
+    reload::{self, Files},
+    sending::Sending,
+};
+
+/// The transport shares its machine with a store, and has little to do in parallel.
+const MAX_THREADS: usize = 4;
+/// How long stopping may wait for the peers to be told, and again for the tasks to end.
+const FAREWELL: Duration = Duration::from_millis(300);
+
+/// A running sender and receiver, with their links, their API socket and their HTTP pages.
+///
+/// It has a runtime of its own, so any thread can start it, inside another runtime or not.
+/// Dropping it stops it, and frees its ports and its socket.
+#[must_use = "dropping the transport stops it"]
+pub struct Transport {
+    parts: Arc<Parts>,
+    /// Taken only on drop.
+    thread: Option<JoinHandle<()>>,
+}
+
+/// A part of the transport has stopped by itself, which is a bug. The rest have been stopped too.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("a part of the transport failed: {0}")]
+pub struct Failed(String);
+
+/// The running parts, for whatever reports on them or changes them.
+pub(crate) struct Parts {
+    pub(crate) config: watch::Sender<Config>,
+    /// Held while the config changes.
+    pub(crate) reconfiguring: Mutex<()>,
+    pub(crate) clock: SharedClock,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) sending: Arc<Sending>,
+    pub(crate) receiving: Arc<Receiving>,
+    pub(crate) waiters: Waiters,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) socket: Option<SocketFile>,
+    pub(crate) runtime: runtime::Handle,
+    pub(crate) dropped_log_lines: OnceLock<Box<dyn Fn() -> u64 + Send + Sync>>,
+    pub(crate) reload_requested: Notify,
+    listen: SocketAddr,
+    http: Option<SocketAddr>,
+    stop_requested: Notify,
+    failure: watch::Sender<Option<Failed>>,
+}
+
+impl Transport {
+    /// Starts a sidecar, for a store that calls the config's `api_socket`.
+    pub fn start(config: Config) -> Result<Self, ConfigError> {
+        config.require_socket()?;
+        Self::spawn(config, None)
+    }
+
+    /// Starts a transport for the store in this process, which then [attaches](Embedding::attach).
+    /// `ingest` writes that store's table. The API socket, if the config has one, admits no store.
+    pub fn embed(
+        config: Config,
+        identity: &Identity,
+        ingest: Ingest,
+    ) -> Result<(Self, Embedding), ConfigError> {
+        config.check_store(identity).map_err(|(key, problem)| config.error(key, problem))?;
+        let transport = Self::spawn(config, Some(ingest))?;
+        let embedding = Embedding(transport.parts.clone());
+        Ok((transport, embedding))
+    }
+
+    /// Where peers reach it. This tells which port a `listen` with port 0 was given.
+    pub fn listen_address(&self) -> SocketAddr {
+        self.parts.listen
+    }
+
+    /// Where it serves its HTTP pages, if it does.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.parts.http
+    }
+
+    /// What `closedts status` shows.
+    pub fn status(&self) -> admin::Status {
+        self.parts.status()
+    }
+
+    /// What `closedts explain` shows.
+    pub fn explain(&self, range: RangeId) -> admin::Explanation {
+        self.parts.explain_range(range, &self.status())
+    }
+
+    /// What `/metrics` serves, for a store that adds it to a page of its own.
+    pub fn metrics(&self) -> String {
+        self.parts.metrics()
+    }
+
+    /// Changes the peers, the policies, the timings or the certificates, or else nothing at all.
+    pub fn reconfigure(&self, config: Config) -> Result<(), ConfigError> {
+        self.parts.reconfigure(config)
+    }
+
+    /// Has the config's files read again, even if they look unchanged. The outcome is logged.
+    pub fn reload(&self) {
+        self.parts.reload_requested.notify_one();
+    }
+
+    /// Gives the status a count of the lines that the process's log has lost. Only one is taken.
+    pub fn count_dropped_log_lines(&self, count: impl Fn() -> u64 + Send + Sync + 'static) {
+        _ = self.parts.dropped_log_lines.set(Box::new(count));
+    }
+
+    /// Resolves if the transport stops by itself. It needs no runtime.
+    pub async fn failed(&self) -> Failed {
+        let mut failure = self.parts.failure.subscribe();
+        let failure =
+            failure.wait_for(Option::is_some).await.ok().and_then(|failure| failure.clone());
+        failure.expect("the sender is in `self`")
+    }
+
+    fn spawn(config: Config, ingest: Option<Ingest>) -> Result<Self, ConfigError> {
+        let (started, start) = mpsc::sync_channel(1);
+        let cannot_start = config.blame("cannot start a thread");
+        let run = {
+            let cannot_start = cannot_start.clone();
+            move || match new_runtime() {
+                Ok(runtime) => {
+                    runtime.block_on(run(config, ingest, started));
+                    runtime.shutdown_timeout(FAREWELL);
+                }
+                Err(error) => _ = started.send(Err(cannot_start(error))),
+            }
+        };
+        let thread =
+            thread::Builder::new().name("closedts".into()).spawn(run).map_err(cannot_start)?;
+        match start.recv() {
+            Ok(Ok(parts)) => Ok(Self { parts, thread: Some(thread) }),
+            Ok(Err(error)) => Err(error),
+            Err(_) => {
+                std::panic::resume_unwind(thread.join().expect_err("it answers unless it panics"))
+            }
+        }
+    }
+}
+
+impl Drop for Transport {
+    fn drop(&mut self) {
+        self.parts.stop_requested.notify_one();
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn new_runtime() -> io::Result<Runtime> {
+    let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+    runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("closedts-io")
+        .on_thread_start(bulk::claim_thread)
+        // Each task may be encoding a frame. With the default of 61, a tick would wait for as many.
+        .event_interval(8)
+        .enable_all()
+        .build()
+}
+
+async fn run(
+    config: Config,
+    ingest: Option<Ingest>,
+    started: mpsc::SyncSender<Result<Arc<Parts>, ConfigError>>,
+) {
+    let (parts, mut tasks) = match start_parts(config, ingest).await {
+        Ok(running) => running,
+        Err(error) => return drop(started.send(Err(error))),
+    };
+    _ = started.send(Ok(parts.clone()));
+    tokio::select! {
+        () = parts.stop_requested.notified() => {}
+        Some(ended) = tasks.join_next() => {
+            let cause = ended.map_or_else(|error| error.to_string(), |()| "it ended".into());
+            parts.failure.send_replace(Some(Failed(cause)));
+        }
+    }
+    tasks.abort_all();
+    parts.socket.iter().for_each(SocketFile::remove);
+    _ = timeout(FAREWELL, parts.endpoint.close()).await;
+}
+
+/// Everything is checked before anything binds, and bound before anything runs.
+async fn start_parts(
+    config: Config,
+    ingest: Option<Ingest>,
+) -> Result<(Arc<Parts>, JoinSet<()>), ConfigError> {
+    config.check_values()?;
+    let (files, membership) = (Files::of(&config), config.membership()?);
+    if let Some(problem) = config.certificate_problem(&membership.credentials) {
+        warn!(problem = problem.to_string(), "doubtful certificate");
+    }
+
+    let api = config.api_socket.as_deref().map(ApiSocket::bind).transpose();
+    let api = api.map_err(|error| config.error("api_socket", error))?;
+    let cannot_bind = |key, address, error: io::Error| {
+        config.error(key, format!("cannot bind {address}: {error}"))
+    };
+    let clock = SharedClock::new(config.max_clock_offset, config.peers.len());
+    let (listen, endpoint) = Endpoint::bind(config.listen, membership, clock.clone())
+        .and_then(|endpoint| Ok((endpoint.address()?, endpoint)))
+        .map_err(|error| cannot_bind("listen", config.listen, error))?;
+    let (http, pages) = match config.http {
+        Some(address) => {
+            let bound = TcpListener::bind(address)
+                .await
+                .and_then(|listener| Ok((listener.local_addr()?, listener)));
+            Some(bound.map_err(|error| cannot_bind("http", address, error))?).unzip()
+        }
+        None => (None, None),
+    };
+    info!(node = config.node.0, %listen, http = http.map(tracing::field::display), "ready");
+
+    let (node, sizes, counters) = (config.node, config.sizes, Arc::new(Counters::new()));
+    let sending = Sending::new(config.policies(), sizes, clock.clone(), counters.clone());
+    let receiving = Receiving::new(ingest, sizes);
+    let parts = Arc::new(Parts {
+        config: watch::Sender::new(config),
+        reconfiguring: Mutex::default(),
+        clock,
+        endpoint: endpoint.clone(),
+        sending: sending.clone(),
+        receiving: receiving.clone(),
+        waiters: Waiters::default(),
+        counters: counters.clone(),
+        socket: api.as_ref().map(ApiSocket::file),
+        runtime: runtime::Handle::current(),
+        dropped_log_lines: OnceLock::new(),
+        reload_requested: Notify::new(),
+        listen,
+        http,
+        stop_requested: Notify::new(),
+        failure: watch::Sender::new(None),
+    });
+
+    let mut tasks = JoinSet::new();
+    tasks.spawn(receiving.clone().receive_own(node, sending.publisher.clone()));
+    tasks.spawn(receiving.clone().sweep());
+    tasks.spawn(counters.upkeep());
+    tasks.spawn(quic::receive_from_peers(receiving, endpoint.clone(), counters, sizes.handshakes));
+    tasks.spawn(quic::send_to_peers(sending, endpoint, sizes.frame));
+    tasks.spawn(watch_clock(parts.clone()));
+    tasks.spawn(reload::watch(parts.clone(), files));
+    if let Some(api) = api {
+        tasks.spawn(grpc::serve(parts.clone(), api));
+    }
+    if let Some(pages) = pages {
+        tasks.spawn(admin::serve_pages(parts.clone(), pages));
+    }
+    Ok((parts, tasks))
+}
+
+async fn watch_clock(parts: Arc<Parts>) {
+    let has_store = || parts.sending.has_store() || parts.receiving.replicas().is_some();
+    // An embedded transport's store writes the same lines to the same log.
+    let log = |status: ClockStatus, last| {
+        if !parts.is_embedded() {
+            status.log_changes(&last);
+        }
+    };
+    parts.clock.clone().watch(has_store, log).await;
+}
+
+impl Parts {
+    pub(crate) fn is_embedded(&self) -> bool {
+        self.receiving.reports.is_none()
+    }
+}

@@ -1,0 +1,68 @@
+//! The messages of `Report` and `Audit`.
+
+use crate::{
+    AppliedWrite, AppliedWrites, Lai, Promise, RangeId, RefusalCounts, ReplicaReport, Timestamp,
+    api,
+};
+
+impl From<ReplicaReport> for api::ReplicaReport {
+    fn from(ReplicaReport { removed, replicas, refusals }: ReplicaReport) -> Self {
+        let RefusalCounts { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted } =
+            refusals;
+        let counts =
+            api::Refusals { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted };
+        let replica = |(range, applied): (RangeId, Promise)| api::Replica {
+            range_id: range.0,
+            applied_lai: applied.lai.0,
+            log_closed: applied.closed.0,
+        };
+        Self {
+            removed: removed.into_iter().map(|range| range.0).collect(),
+            replicas: replicas.into_iter().map(replica).collect(),
+            refusals: (refusals != RefusalCounts::default()).then_some(counts),
+        }
+    }
+}
+
+impl From<api::ReplicaReport> for ReplicaReport {
+    fn from(api::ReplicaReport { removed, replicas, refusals }: api::ReplicaReport) -> Self {
+        let api::Refusals { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted } =
+            refusals.unwrap_or_default();
+        let replica = |api::Replica { range_id, applied_lai, log_closed }| {
+            (RangeId(range_id), Promise { lai: Lai(applied_lai), closed: Timestamp(log_closed) })
+        };
+        Self {
+            removed: removed.into_iter().map(RangeId).collect(),
+            replicas: replicas.into_iter().map(replica).collect(),
+            refusals: RefusalCounts {
+                not_closed,
+                behind,
+                no_replica,
+                leaseholder_only,
+                clock_not_trusted,
+            },
+        }
+    }
+}
+
+impl From<AppliedWrites> for api::AppliedWrites {
+    fn from(AppliedWrites { writes, skipped }: AppliedWrites) -> Self {
+        let write = |AppliedWrite { timestamp, range, lai }| api::AppliedWrite {
+            range_id: range.0,
+            lai: lai.0,
+            timestamp: timestamp.0,
+        };
+        Self { writes: writes.into_iter().map(write).collect(), skipped }
+    }
+}
+
+impl From<api::AppliedWrites> for AppliedWrites {
+    fn from(api::AppliedWrites { writes, skipped }: api::AppliedWrites) -> Self {
+        let write = |api::AppliedWrite { range_id, lai, timestamp }| AppliedWrite {
+            timestamp: Timestamp(timestamp),
+            range: RangeId(range_id),
+            lai: Lai(lai),
+        };
+        Self { writes: writes.into_iter().map(write).collect(), skipped }
+    }
+}
