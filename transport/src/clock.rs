@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use closedts_wire::{
     Timestamp,
-    clock::{COMPARE_EVERY, ClockStatus, Relay, SteadyClock},
+    clock::{Relay, SteadyClock},
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -25,23 +25,5 @@ impl SharedClock {
         // Under the lock, or a sample from before a step could follow one from after it.
         relay.handle_sample(steady.sample(Timestamp::wall));
         relay
-    }
-
-    /// Looks at the clock when nothing else does, and gives `report` how it stands and last stood.
-    pub(crate) async fn watch(
-        self,
-        has_store: impl Fn() -> bool,
-        report: impl Fn(ClockStatus, ClockStatus),
-    ) {
-        let mut last = ClockStatus::default();
-        loop {
-            let status = {
-                let mut clock = self.now();
-                clock.judge(has_store());
-                clock.status()
-            };
-            report(status, std::mem::replace(&mut last, status));
-            tokio::time::sleep(COMPARE_EVERY).await;
-        }
     }
 }

@@ -8,7 +8,6 @@ mod values;
 use std::{
     collections::BTreeMap,
     fmt::Display,
-    io,
     net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
@@ -194,15 +193,6 @@ impl Config {
     /// Blames a key for a problem that shows only when its value is used.
     pub(crate) fn error(&self, key: &str, problem: impl Display) -> ConfigError {
         self.located(fault(key, problem))
-    }
-
-    /// [`error`](Self::error), for when the settings have moved on.
-    pub(crate) fn blame(
-        &self,
-        key: &'static str,
-    ) -> impl Fn(io::Error) -> ConfigError + Clone + use<> {
-        let path = self.path.clone();
-        move |error| ConfigError { path: path.clone(), fault: fault(key, error) }
     }
 
     fn located(&self, fault: Fault) -> ConfigError {

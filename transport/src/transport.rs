@@ -9,7 +9,10 @@ use std::{
 };
 
 use closedts_receiver::Ingest;
-use closedts_wire::{Identity, RangeId, clock::ClockStatus};
+use closedts_wire::{
+    Identity, RangeId,
+    clock::{COMPARE_EVERY, ClockStatus},
+};
 use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
@@ -143,19 +146,17 @@ impl Transport {
 
     fn spawn(config: Config, ingest: Option<Ingest>) -> Result<Self, ConfigError> {
         let (started, start) = mpsc::sync_channel(1);
-        let cannot_start = config.blame("cannot start a thread");
-        let run = {
-            let cannot_start = cannot_start.clone();
-            move || match new_runtime() {
-                Ok(runtime) => {
-                    runtime.block_on(run(config, ingest, started));
-                    runtime.shutdown_timeout(FAREWELL);
-                }
-                Err(error) => _ = started.send(Err(cannot_start(error))),
+        let cannot_start = |config: &Config, error| config.error("cannot start a thread", error);
+        let own = config.clone();
+        let run = move || match new_runtime() {
+            Ok(runtime) => {
+                runtime.block_on(run(own, ingest, started));
+                runtime.shutdown_timeout(FAREWELL);
             }
+            Err(error) => _ = started.send(Err(cannot_start(&own, error))),
         };
-        let thread =
-            thread::Builder::new().name("closedts".into()).spawn(run).map_err(cannot_start)?;
+        let thread = thread::Builder::new().name("closedts".into()).spawn(run);
+        let thread = thread.map_err(|error| cannot_start(&config, error))?;
         match start.recv() {
             Ok(Ok(parts)) => Ok(Self { parts, thread: Some(thread) }),
             Ok(Err(error)) => Err(error),
@@ -277,15 +278,22 @@ async fn start_parts(
     Ok((parts, tasks))
 }
 
+/// Looks at the clock when nothing else does, and logs how it stands.
 async fn watch_clock(parts: Arc<Parts>) {
-    let has_store = || parts.sending.has_store() || parts.receiving.replicas().is_some();
-    // An embedded transport's store writes the same lines to the same log.
-    let log = |status: ClockStatus, last| {
+    let mut last = ClockStatus::default();
+    loop {
+        let status = {
+            let mut clock = parts.clock.now();
+            clock.judge(parts.sending.has_store() || parts.receiving.replicas().is_some());
+            clock.status()
+        };
+        // An embedded transport's store writes the same lines to the same log.
         if !parts.is_embedded() {
             status.log_changes(&last);
         }
-    };
-    parts.clock.clone().watch(has_store, log).await;
+        last = status;
+        tokio::time::sleep(COMPARE_EVERY).await;
+    }
 }
 
 impl Parts {
