@@ -1,16 +1,16 @@
 //! The usual design, as CockroachDB has it, written with the same locks, hasher and protobuf
 //! library as closedts. A tick visits every range, and one encoding serves all peers.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 
-use crate::workload::Spec;
+use crate::{
+    host::{START, offset},
+    workload::Spec,
+};
 
 #[derive(Message)]
 pub struct Update {
@@ -55,6 +55,19 @@ pub fn leaseholders(ranges: &[Spec]) -> Leaseholders {
     ranges.iter().map(leaseholder).collect()
 }
 
+/// Starts, proposes and applies.
+#[inline(always)]
+pub fn write(leaseholder: &Mutex<Leaseholder>) {
+    leaseholder.lock().writes_in_flight += 1;
+    leaseholder.lock().lai += 1;
+    leaseholder.lock().writes_in_flight -= 1;
+}
+
+/// What each policy closes at the start.
+pub fn targets(policies: usize) -> Vec<u64> {
+    (0..policies).map(|policy| START.offset(offset(policy)).0).collect()
+}
+
 #[derive(Default)]
 pub struct Sender {
     /// The LAI and policy last published for each range.
@@ -93,11 +106,20 @@ impl Leaseholder {
     }
 }
 
-#[derive(Default)]
 pub struct Receiver {
-    /// Each replica's leaseholder and applied LAI.
-    replicas: RwLock<HashMap<u64, (u64, AtomicU64)>>,
+    replicas: RwLock<HashMap<u64, Mutex<Replica>>>,
     senders: RwLock<HashMap<u64, RwLock<Stream>>>,
+}
+
+/// A read asks the leaseholder's stream only if the two promises here do not reach it.
+#[derive(Default)]
+struct Replica {
+    leaseholder: u64,
+    applied: u64,
+    /// The newest (timestamp, LAI) whose LAI has been applied.
+    current: (u64, u64),
+    /// One whose LAI had not.
+    next: (u64, u64),
 }
 
 #[derive(Default)]
@@ -107,9 +129,19 @@ struct Stream {
 }
 
 impl Receiver {
-    pub fn add_replica(&self, range: &Spec, leaseholder: u64) {
-        self.replicas.write().insert(range.id.0, (leaseholder, range.lai.0.into()));
-        self.senders.write().entry(leaseholder).or_default();
+    /// Takes each range with its leaseholder.
+    pub fn new<'a>(ranges: impl Iterator<Item = (&'a Spec, u64)>) -> Self {
+        let (mut replicas, mut senders) = (HashMap::default(), HashMap::default());
+        for (range, leaseholder) in ranges {
+            let replica = Replica { leaseholder, applied: range.lai.0, ..Replica::default() };
+            replicas.insert(range.id.0, Mutex::new(replica));
+            senders.entry(leaseholder).or_default();
+        }
+        Self { replicas: replicas.into(), senders: senders.into() }
+    }
+
+    pub fn applied(&self, range: u64, lai: u64) {
+        self.replicas.read()[&range].lock().applied = lai;
     }
 
     pub fn apply(&self, sender: u64, update: &Update) {
@@ -127,17 +159,34 @@ impl Receiver {
 
     #[inline]
     pub fn can_serve(&self, range: u64, timestamp: u64) -> bool {
-        let closed = || {
-            let (leaseholder, applied) = self
-                .replicas
-                .read()
-                .get(&range)
-                .map(|(node, lai)| (*node, lai.load(Ordering::Acquire)))?;
-            let senders = self.senders.read();
-            let stream = senders.get(&leaseholder)?.read();
-            let &(lai, policy) = stream.ranges.get(&range)?;
-            (lai <= applied).then(|| stream.closed[policy as usize])
-        };
-        closed() >= Some(timestamp)
+        let replicas = self.replicas.read();
+        let Some(mut replica) = replicas.get(&range).map(Mutex::lock) else { return false };
+        if replica.closed() < timestamp
+            && let Some(promise) = self.promise(replica.leaseholder, range)
+        {
+            match promise.1 <= replica.applied {
+                true => replica.current = replica.current.max(promise),
+                false if replica.next == (0, 0) => replica.next = promise,
+                false => {}
+            }
+        }
+        replica.closed() >= timestamp
+    }
+
+    fn promise(&self, sender: u64, range: u64) -> Option<(u64, u64)> {
+        let senders = self.senders.read();
+        let stream = senders.get(&sender)?.read();
+        let &(lai, policy) = stream.ranges.get(&range)?;
+        Some((stream.closed[policy as usize], lai))
+    }
+}
+
+impl Replica {
+    #[inline]
+    fn closed(&mut self) -> u64 {
+        if self.next != (0, 0) && self.next.1 <= self.applied {
+            self.current = self.current.max(std::mem::take(&mut self.next));
+        }
+        self.current.0
     }
 }

@@ -1,7 +1,7 @@
 //! closedts against a side transport that visits every range, in one process and interleaved.
 
 mod baseline;
-mod leader;
+mod host;
 mod memory;
 mod reads;
 mod scaling;
@@ -11,7 +11,7 @@ mod writes;
 
 use std::{alloc::System, path::PathBuf, time::Instant};
 
-use clap::Parser;
+use clap::{Parser, builder::RangedU64ValueParser};
 use closedts_bench::Ids;
 use serde::Serialize;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
@@ -23,8 +23,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 #[derive(Parser)]
 struct Args {
-    /// Run only the benchmarks whose names start with this
-    filter: Option<String>,
+    /// Run only the benchmarks whose names start with one of these
+    filters: Vec<String>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -33,7 +33,7 @@ struct Args {
     #[arg(long, default_value = "sparse")]
     ids: Ids,
     /// One leads, and the rest lag
-    #[arg(long, default_value = "2")]
+    #[arg(long, default_value = "2", value_parser = RangedU64ValueParser::<usize>::from(2..=255))]
     policies: usize,
     /// Instead, plot tick cost against range count into this SVG file
     #[arg(long, value_name = "FILE")]
@@ -53,8 +53,9 @@ struct Row {
 
 type Suite = fn(&Workload) -> Vec<Row>;
 
-const SUITES: [(&[&str], Suite); 5] = [
-    (&["tick", "bytes"], ticks::run),
+const SUITES: [(&[&str], Suite); 6] = [
+    (&["tick", "cluster", "follower", "bytes"], ticks::embedded),
+    (&["sidecar"], ticks::sidecars),
     (&["read_"], reads::run),
     (&["write"], writes::run),
     (&["reader_stall"], reads::stall),
@@ -70,26 +71,26 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             Workload::new(ranges, args.ids, args.policies)
         });
     }
-    let (workload, filter) =
-        (Workload::new(ranges, args.ids, args.policies), args.filter.unwrap_or_default());
+    let workload = Workload::new(ranges, args.ids, args.policies);
+    let filters = if args.filters.is_empty() { vec![String::new()] } else { args.filters };
     if !args.json {
         println!(
-            "{:<18} {:>12} {:>12} {:<8} {:>15}",
+            "{:<22} {:>12} {:>12} {:<8} {:>15}",
             "name", "ours", "baseline", "unit", "baseline / ours"
         );
     }
+    let is_asked_for = |name: &str| filters.iter().any(|filter| name.starts_with(filter));
     let wanted = |names: &[&str]| {
-        names.iter().any(|name| name.starts_with(&filter) || filter.starts_with(name))
+        names.iter().any(|name| is_asked_for(name) || filters.iter().any(|f| f.starts_with(name)))
     };
     let rows =
         SUITES.iter().filter(|(names, _)| wanted(names)).flat_map(|(_, suite)| suite(&workload));
-    for row @ Row { name, ours, baseline, unit } in rows.filter(|row| row.name.starts_with(&filter))
-    {
+    for row @ Row { name, ours, baseline, unit } in rows.filter(|row| is_asked_for(row.name)) {
         match args.json {
             true => println!("{}", serde_json::to_string(&row)?),
-            false if ours == 0.0 => println!("{name:<18} {ours:>12.2} {baseline:>12.2} {unit}"),
+            false if ours == 0.0 => println!("{name:<22} {ours:>12.2} {baseline:>12.2} {unit}"),
             false => println!(
-                "{name:<18} {ours:>12.2} {baseline:>12.2} {unit:<8} {:>15.2}",
+                "{name:<22} {ours:>12.2} {baseline:>12.2} {unit:<8} {:>15.2}",
                 baseline / ours
             ),
         }
@@ -97,13 +98,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-/// The median of each of two measurements, which take turns so that noise hits both alike.
-fn interleave(rounds: usize, mut round: impl FnMut() -> [f64; 2]) -> [f64; 2] {
-    let samples: Vec<_> = (0..rounds).map(|_| round()).collect();
-    [0, 1].map(|side| {
-        let mut side: Vec<_> = samples.iter().map(|sample| sample[side]).collect();
-        side.sort_by(f64::total_cmp);
-        side[rounds / 2]
+/// The median of each of a round's measurements. The designs take turns within a round, so that
+/// noise hits both alike.
+fn medians<const N: usize>(rounds: usize, round: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let samples: Vec<_> = std::iter::repeat_with(round).take(rounds).collect();
+    std::array::from_fn(|figure| {
+        let mut values: Vec<_> = samples.iter().map(|sample| sample[figure]).collect();
+        values.sort_by(f64::total_cmp);
+        values[rounds / 2]
     })
 }
 

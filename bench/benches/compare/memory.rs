@@ -1,61 +1,34 @@
-use closedts_receiver::Ingest;
-use closedts_wire::{Promise, Timestamp};
+//! All the heap of a node that leads every range.
+
 use stats_alloc::Region;
 
 use crate::{
     ALLOCATOR, Row, baseline,
-    leader::{START, Store, published},
-    reads::snapshots,
+    host::{Host, Mode},
     row,
     workload::Workload,
 };
 
-pub fn run(workload: &Workload) -> Vec<Row> {
-    let ranges = &workload.ranges;
-    let (ours, theirs) = snapshots(workload, ranges, 0, 1);
-    let replicas = || {
-        let ingest = Ingest::default();
-        for spec in ranges {
-            ingest
-                .table()
-                .report(spec.id, Promise { lai: spec.lai, closed: Timestamp::NONE })
-                .unwrap();
-        }
-        ingest
+pub fn run(Workload { ranges, policies }: &Workload) -> Vec<Row> {
+    let ours = |mode| {
+        heap(|| {
+            let mut host = Host::new(1, mode, *policies);
+            ranges.iter().for_each(|spec| _ = host.lead(spec));
+            host.tick(&mut []);
+            host
+        })
     };
-    let table = heap(|| {
-        let mut ingest = replicas();
-        ours.iter().for_each(|update| ingest.handle_update(update.clone()).unwrap());
-        ingest
+    let theirs = heap(|| {
+        let (leaseholders, mut sender) =
+            (baseline::leaseholders(ranges), baseline::Sender::default());
+        sender.tick(&leaseholders, &baseline::targets(*policies));
+        (leaseholders, sender, baseline::Receiver::new(ranges.iter().map(|range| (range, 1))))
     });
-    let their_table = heap(|| {
-        let receiver = baseline::Receiver::default();
-        ranges.iter().for_each(|spec| receiver.add_replica(spec, 0));
-        receiver.apply(0, &theirs);
-        receiver
-    });
-    let their_sender = heap(|| {
-        let mut sender = baseline::Sender::default();
-        sender.tick(&baseline::leaseholders(ranges), &vec![START.0; workload.policies]);
-        sender
-    });
-    let node = heap(|| {
-        let mut store = Store::new(workload.policies);
-        ranges.iter().for_each(|spec| _ = store.lead(spec));
-        store.tick().for_each(drop);
-        store.discard_reports();
-        store
-    });
-    let per_range =
-        |name, bytes: [f64; 2]| row(name, "bytes", bytes.map(|bytes| bytes / ranges.len() as f64));
-    vec![
-        per_range("memory_table", [table, their_table]),
-        per_range(
-            "memory_sender",
-            [heap(|| published(workload, ranges.iter().copied())), their_sender],
-        ),
-        per_range("memory_node", [node - heap(replicas), heap(|| baseline::leaseholders(ranges))]),
-    ]
+    [("memory_embedded", Mode::Embedded), ("memory_sidecar", Mode::Sidecar)]
+        .map(|(name, mode)| {
+            row(name, "bytes", [ours(mode), theirs].map(|b| b / ranges.len() as f64))
+        })
+        .into()
 }
 
 /// The heap bytes that what `build` returns holds.

@@ -7,18 +7,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use closedts_node::{NodeId, Range, Read, Timestamp};
-use closedts_wire::{Update, feed::Change};
+use closedts_node::{Range, Read, Timestamp};
 use prost::Message;
 use rand::RngExt;
 
 use crate::{
-    Row, baseline, interleave,
-    leader::{START, Store, published},
-    nanos, row,
+    Row, baseline,
+    host::{Host, Mode, START},
+    medians, nanos, row,
     workload::{Spec, Workload, rng},
 };
 
+const FOLLOWER: u64 = 3;
 const ROUNDS: usize = 15;
 const SETTLE: Duration = Duration::from_millis(50);
 const READS: usize = 1 << 20;
@@ -38,13 +38,13 @@ pub fn run(workload: &Workload) -> Vec<Row> {
 
 /// The longest check on one thread while another applies a sender's whole snapshot.
 pub fn stall(workload: &Workload) -> Vec<Row> {
-    let Followers { ranges, mut store, receiver, snapshots, .. } =
+    let Followers { ranges, mut host, receiver, mut leaders, .. } =
         Followers::new(workload, &workload.ranges, 1);
-    let ((ours, theirs), node, read) = (&snapshots[0], store.node.clone(), Read::at(READ_AT));
-    let micros = interleave(ROUNDS, || {
-        let updates = ours.clone();
-        let apply =
-            || updates.into_iter().for_each(|update| store.driver.handle_update(update).unwrap());
+    let ((leader, theirs), node, read) = (&mut leaders[0], host.node.clone(), Read::at(READ_AT));
+    let micros = medians(ROUNDS, || {
+        let mut stream = leader.stream_to(FOLLOWER);
+        leader.send(&mut stream);
+        let apply = || host.receive(&mut stream);
         [
             longest_check(ranges, apply, |spec| node.check(spec.id, &read).is_ok()),
             longest_check(
@@ -55,7 +55,7 @@ pub fn stall(workload: &Workload) -> Vec<Row> {
         ]
     });
     let idle = || spin(SETTLE * 5);
-    let noise = interleave(ROUNDS, || {
+    let noise = medians(ROUNDS, || {
         [
             longest_check(ranges, idle, |spec| node.check(spec.id, &read).is_ok()),
             longest_check(ranges, idle, |spec| receiver.can_serve(spec.id.0, READ_AT.0)),
@@ -67,34 +67,42 @@ pub fn stall(workload: &Workload) -> Vec<Row> {
 /// A follower of each design, whose ranges are led by `senders` nodes in equal shares.
 pub struct Followers<'a> {
     ranges: &'a [Spec],
-    store: Store,
+    host: Host,
     handles: Vec<Range>,
     receiver: baseline::Receiver,
-    snapshots: Vec<(Vec<Update>, baseline::Update)>,
+    /// Each of ours, and the baseline's snapshot of the same ranges.
+    leaders: Vec<(Host, baseline::Update)>,
 }
 
 impl<'a> Followers<'a> {
-    fn new(workload: &Workload, ranges: &'a [Spec], senders: usize) -> Self {
-        let (mut store, receiver) = (Store::new(workload.policies), baseline::Receiver::default());
-        let handles = ranges.iter().map(|spec| store.follow(spec).0).collect();
-        (0..)
-            .zip(ranges)
-            .for_each(|(index, spec)| receiver.add_replica(spec, index % senders as u64));
-        let snapshots: Vec<_> =
-            (0..senders).map(|sender| snapshots(workload, ranges, sender, senders)).collect();
-        for (sender, (ours, theirs)) in (0..).zip(&snapshots) {
-            ours.iter().for_each(|update| store.driver.handle_update(update.clone()).unwrap());
-            receiver.apply(sender, theirs);
-        }
-        Self { ranges, store, handles, receiver, snapshots }
+    fn new(&Workload { policies, .. }: &Workload, ranges: &'a [Spec], senders: usize) -> Self {
+        let mut host = Host::new(FOLLOWER, Mode::Embedded, policies);
+        let handles = ranges.iter().map(|spec| host.follow(spec).0).collect();
+        let receiver = baseline::Receiver::new(ranges.iter().zip((0..senders as u64).cycle()));
+        let leader = |sender: usize| {
+            let led: Vec<_> = ranges.iter().copied().skip(sender).step_by(senders).collect();
+            let mut leader = Host::new(sender as u64, Mode::Embedded, policies);
+            led.iter().for_each(|spec| _ = leader.lead(spec));
+            let mut streams = [leader.stream_to(FOLLOWER)];
+            leader.tick(&mut streams);
+            host.receive(&mut streams[0]);
+
+            let theirs = baseline::Sender::default()
+                .tick(&baseline::leaseholders(&led), &baseline::targets(policies));
+            let theirs = baseline::Update::decode(&*theirs).unwrap();
+            receiver.apply(sender as u64, &theirs);
+            (leader, theirs)
+        };
+        let leaders = (0..senders).map(leader).collect();
+        Self { ranges, host, handles, receiver, leaders }
     }
 
     fn by_id(&self) -> [f64; 2] {
         let ids: Vec<_> = self.picks().map(|index| self.ranges[index].id).collect();
         let read = std::hint::black_box(Read::at(READ_AT));
-        interleave(ROUNDS, || {
+        medians(ROUNDS, || {
             [
-                per_read(&ids, |&id| self.store.node.check(id, &read).is_ok()),
+                per_read(&ids, |&id| self.host.node.check(id, &read).is_ok()),
                 per_read(&ids, |id| self.receiver.can_serve(id.0, read.timestamp.0)),
             ]
         })
@@ -109,10 +117,10 @@ impl<'a> Followers<'a> {
         let theirs = |index: usize| cells[index].load(Ordering::Acquire);
         let serves = |closed| closed >= read.timestamp.0;
         [
-            interleave(ROUNDS, || {
+            medians(ROUNDS, || {
                 [per_read(&picks, |&i| serves(ours(i))), per_read(&picks, |&i| serves(theirs(i)))]
             }),
-            interleave(3, || [per_chained_read(&picks, ours), per_chained_read(&picks, theirs)]),
+            medians(3, || [per_chained_read(&picks, ours), per_chained_read(&picks, theirs)]),
         ]
     }
 
@@ -120,26 +128,6 @@ impl<'a> Followers<'a> {
         let mut rng = rng();
         (0..READS).map(move |_| rng.random_range(0..self.ranges.len()))
     }
-}
-
-/// One sender's snapshot in each design.
-pub fn snapshots(
-    workload: &Workload,
-    ranges: &[Spec],
-    sender: usize,
-    senders: usize,
-) -> (Vec<Update>, baseline::Update) {
-    let led: Vec<_> = ranges.iter().copied().skip(sender).step_by(senders).collect();
-    let ours = published(workload, led.iter().copied()).snapshot();
-    let update = |change: Arc<Change>| {
-        let mut update = Update { sender: NodeId(sender as u64), ..change.update().clone() };
-        // As the codec leaves it.
-        update.delta.sort();
-        update
-    };
-    let theirs = baseline::Sender::default()
-        .tick(&baseline::leaseholders(&led), &vec![START.0; workload.policies]);
-    (ours.into_iter().map(update).collect(), baseline::Update::decode(&*theirs).unwrap())
 }
 
 fn per_read<T>(inputs: &[T], serves: impl Fn(&T) -> bool) -> f64 {

@@ -4,7 +4,7 @@ use std::{error::Error, path::Path};
 
 use plotters::prelude::*;
 
-use crate::{ticks::Contest, workload::Workload};
+use crate::{host::Mode, ticks::Contest, workload::Workload};
 
 const BLUE: RGBColor = RGBColor(31, 95, 168);
 const ORANGE: RGBColor = RGBColor(214, 118, 16);
@@ -24,8 +24,8 @@ pub fn plot(
         std::iter::successors(Some(1000), |size| Some(size * 10)).take_while(|&size| size <= most);
     let measure = |size| {
         let workload = workload(size);
-        let mut contest = Contest::new(&workload);
-        let micros = [contest.idle_micros(), contest.micros_and_bytes(0.01).0].concat();
+        let mut contest = Contest::new(&workload, Mode::Embedded);
+        let micros = [contest.idle_micros(), contest.costs(0.01).map(|cost| cost.cluster)].concat();
         println!(
             "{size:>10} ranges: {:.2?}",
             LINES.map(|line| line.0).iter().zip(&micros).collect::<Vec<_>>()

@@ -2,8 +2,8 @@ use closedts_bench::{Ids, any_lai, range_ids};
 use closedts_wire::{Lai, RangeId};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
-/// The policy that leads. All others lag.
-pub const LEAD: usize = 0;
+/// The policy that leads. All others lag. The most common is 0, which protobuf leaves out.
+pub const LEAD: usize = 1;
 
 pub struct Workload {
     /// In the order that they are opened, which is not id order.
@@ -25,7 +25,10 @@ impl Workload {
         let spec = |id| Spec {
             id: RangeId(id),
             lai: any_lai(&mut rng),
-            policy: if rng.random_ratio(1, 10) { LEAD } else { rng.random_range(1..policies) },
+            policy: match rng.random_ratio(1, 10) {
+                true => LEAD,
+                false => (LEAD + rng.random_range(1..policies)) % policies,
+            },
         };
         let ids = range_ids(ids, ranges, &mut SmallRng::seed_from_u64(2));
         Self { ranges: ids.into_iter().map(spec).collect(), policies }
