@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use closedts_receiver::{BadDelta, Ingest};
 use closedts_wire::{
-    AppliedWrites, Identity, ReplicaReport, Sizes, Tick, TickReply, Update,
+    AppliedWrites, Identity, ReplicaReport, ReportRequest, Sizes, Tick, TickReply, Update,
     clock::{PeerClocks, StoreClock, Timekeeper},
 };
 
 use self::{closer::Closer, comparer::Comparer, reporter::Reporter};
-use crate::{node::NodeState, queue::WorkQueue};
+use crate::{node::NodeState, queue::Visit};
 
 /// The node's side of its conversation with the transport, with no I/O.
 ///
@@ -25,8 +25,9 @@ use crate::{node::NodeState, queue::WorkQueue};
 /// 3. Call [`attach`](Self::attach) with each new set of `Publish`, `Report` and `Follow` calls.
 /// 4. After each [`handle_tick`](Self::handle_tick), send all that [`poll_reply`](Self::poll_reply)
 ///    and [`poll_report`](Self::poll_report) give, each in its order.
-/// 5. Pass each item of `Follow` to [`handle_update`](Self::handle_update), unless the table is
-///    [shared](Self::share_table).
+/// 5. Unless the table is [shared](Self::share_table), pass each item of `Follow` to
+///    [`handle_update`](Self::handle_update). Open `Report` with `on_request` set, pass each of its
+///    requests to [`handle_report_request`](Self::handle_report_request), and send the reports.
 /// 6. Call [`detach`](Self::detach) when any call fails, and go back to 2.
 pub struct Driver {
     node: Arc<NodeState>,
@@ -73,16 +74,14 @@ impl Driver {
 
     /// Hands the table's one writer to a transport in this process.
     ///
-    /// That transport sees in the table what the replicas have applied. So from now on reports hold
-    /// only refusal counts, and attaching or detaching leaves the table alone.
+    /// That transport sees in the table what the replicas have applied. So it requests no reports,
+    /// and from now on attaching or detaching leaves the table alone.
     ///
     /// # Panics
     ///
     /// If the table is already shared.
     pub fn share_table(&mut self) -> Ingest {
-        let ingest = self.ingest.take().expect("the table is already shared");
-        self.reporter.stop();
-        ingest
+        self.ingest.take().expect("the table is already shared")
     }
 
     /// Begins the clock's first check. Until peers have given their verdict, or have had 1.5 s to,
@@ -115,14 +114,11 @@ impl Driver {
     /// Starts over with a transport that knows nothing of this node.
     pub fn attach(&mut self) {
         self.forget_transport();
-        let reporting = self.ingest.is_some();
         // Before the replicas are listed, so that one that opens meanwhile is in the list or queues itself.
-        self.node.queue.lock().attach(reporting);
-        let replicas: Vec<_> = self.node.table.replicas().collect();
-        if reporting {
-            self.reporter.start(replicas.clone());
-        }
-        self.closer.start(replicas);
+        self.node.queue.reset(true);
+        let table = &self.node.table;
+        let visit = |replica| Visit { range: table.range_of(replica), replica };
+        self.closer.start(table.replicas().map(visit).collect());
     }
 
     /// Stops collecting work for a transport that is gone. What is closed stays closed.
@@ -143,7 +139,12 @@ impl Driver {
         self.closer.poll_reply(self.batch)
     }
 
-    /// The next report of what replicas have applied, and of the reads that they refused.
+    /// Starts or ends the reports on some replicas. The answer need not wait for a tick.
+    pub fn handle_report_request(&mut self, request: &ReportRequest) {
+        self.reporter.handle_request(request);
+    }
+
+    /// The next report of what the requested replicas have applied, and of the reads that were refused.
     pub fn poll_report(&mut self) -> Option<ReplicaReport> {
         self.reporter.poll_report(self.batch)
     }
@@ -178,7 +179,7 @@ impl Driver {
         for id in self.node.table.replicas() {
             let slot = self.node.replicas.get(id.index()).lock();
             let Some(replica) = slot.as_ref().filter(|replica| replica.is(id)) else { continue };
-            let range = replica.range();
+            let range = self.node.table.range_of(id);
             let is_listed = self.node.withheld.lock().contains_key(&range);
             let broken = replica.broken_invariant().or((is_listed != replica.is_withheld())
                 .then_some("the node lists a range as withheld exactly while it is"));
@@ -196,7 +197,7 @@ impl Driver {
     }
 
     fn forget_transport(&mut self) {
-        let _freed_after_unlocking = std::mem::take::<WorkQueue>(&mut self.node.queue.lock());
+        self.node.queue.reset(false);
         (self.closer, self.reporter) =
             (Closer::new(self.node.clone()), Reporter::new(self.node.clone()));
         if let Some(ingest) = &mut self.ingest {

@@ -17,7 +17,7 @@ use crate::{
     audit::AuditQueue,
     horizon::Horizon,
     policies::{Policies, Policy},
-    queue::WorkQueue,
+    queue::{QueueHandle, Visit, WorkQueue},
     refusals::Refusals,
     replica::Replica,
     replicated::LeaseKind,
@@ -36,8 +36,7 @@ pub struct Node(pub(crate) Arc<NodeState>);
 /// # Lock order
 ///
 /// 1. One replica, and never two.
-/// 2. `queue`.
-/// 3. `policies`.
+/// 2. One of the locks in `queue`, or `policies`.
 ///
 /// The table's locks, `withheld`, and the locks inside `leases` and `clock` may be taken under a
 /// replica's, and none of the node's is taken under them. The rest are taken alone. None is held
@@ -50,10 +49,9 @@ pub(crate) struct NodeState {
     pub(crate) horizon: Horizon,
     /// What each replica can serve as a follower.
     pub(crate) table: Arc<Table>,
-    /// A slot for each of the table's replicas. It passes to a later replica when that one is removed.
     /// By the index of each replica in the table, so that a handle needs no look-up.
     pub(crate) replicas: Arena<Mutex<Option<Replica>>>,
-    pub(crate) queue: Mutex<WorkQueue>,
+    pub(crate) queue: WorkQueue,
     pub(crate) policies: parking_lot::Mutex<Policies>,
     pub(crate) leases: SharedLeases,
     pub(crate) refusals: Refusals,
@@ -103,7 +101,7 @@ impl Node {
             horizon: Horizon::default(),
             table: ingest.table().clone(),
             replicas: Arena::default(),
-            queue: Mutex::default(),
+            queue: WorkQueue::default(),
             policies: Default::default(),
             leases: SharedLeases::default(),
             refusals: Refusals::default(),
@@ -269,6 +267,30 @@ impl NodeState {
     #[inline]
     pub(crate) fn identity(&self) -> (NodeId, u64) {
         (self.id, self.incarnation)
+    }
+
+    #[inline]
+    pub(crate) fn queue_handle(&self, visit: Visit) -> QueueHandle<'_> {
+        QueueHandle { queue: &self.queue, visit }
+    }
+
+    /// Runs `act` under the replica's lock, unless it is removed. What it returns outlives the lock.
+    #[inline]
+    pub(crate) fn with_replica<T>(
+        &self,
+        id: ReplicaId,
+        act: impl FnOnce(&mut Replica) -> T,
+    ) -> Option<T> {
+        let mut slot = self.replicas.get(id.index()).lock();
+        slot.as_mut().filter(|replica| replica.is(id)).map(act)
+    }
+
+    /// Starts to bring a replica into the cache, without waiting for it as a lock would. A replica
+    /// spans cache lines, and the next one's lock is in its last.
+    #[inline]
+    pub(crate) fn fetch_replica(&self, index: u32) -> u64 {
+        let is_locked = |index| self.replicas.peek(index).is_some_and(Mutex::is_locked);
+        u64::from(is_locked(index) ^ is_locked(index + 1))
     }
 
     /// A read of the present is only as good as the clock that stamped it, which may be this one.

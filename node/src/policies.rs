@@ -10,7 +10,7 @@ pub(crate) struct Policy {
     pub(crate) name: String,
     /// Its position among the node's policies.
     pub(crate) index: usize,
-    /// Never goes down. It rises only under the work queue's lock.
+    /// Never goes down. Only a tick raises it, before it takes what is queued.
     floor: AtomicU64,
     /// The last tick's offset, or `i64::MIN` before the first.
     offset: AtomicI64,

@@ -18,7 +18,7 @@ use crate::{
     OpenError, RangeState, Settings, Unavailable,
     node::NodeState,
     policies::ResolvedSettings,
-    queue::QueueHandle,
+    queue::{QueueHandle, Visit},
     replica::{LeaseState, Replica},
     replicated::LeaseKind,
 };
@@ -62,7 +62,7 @@ impl Range {
         if slot.as_ref().is_some_and(|replica| replica.is(id)) {
             return Err(OpenError::AlreadyOpen(state.id()));
         }
-        let replica = slot.insert(Replica::new(id, state.id(), settings));
+        let replica = slot.insert(Replica::new(id, settings));
         let _woken_after_unlocking = range.adopt(replica, state);
         // Before unlocking, so that no write or visit finds the lease held.
         if !may_use_lease {
@@ -142,13 +142,13 @@ impl Range {
         }
         // Under the replica's lock, so that it cannot undo the suspension of a snapshot that begins.
         woken.append(self.node.table.apply(self.replica_id, replica.applied()));
-        replica.request_report(self.queue());
+        replica.report_change(self.queue());
         woken
     }
 
     #[inline]
     fn queue(&self) -> QueueHandle<'_> {
-        QueueHandle { queue: &self.node.queue, replica: self.replica_id }
+        self.node.queue_handle(Visit { range: self.id, replica: self.replica_id })
     }
 
     /// Runs `act` under the replica's lock, unless it is removed or installing a snapshot.
@@ -175,11 +175,10 @@ impl Range {
         self.with(|replica| act(replica, now))
     }
 
-    /// Runs `act` under the replica's lock, unless it is removed. What it returns outlives the lock.
+    /// Like `with`, during a snapshot too.
     #[inline]
     fn with_any<T>(&self, act: impl FnOnce(&mut Replica) -> T) -> Option<T> {
-        let mut slot = self.node.replicas.get(self.replica_id.index()).lock();
-        slot.as_mut().filter(|replica| replica.is(self.replica_id)).map(act)
+        self.node.with_replica(self.replica_id, act)
     }
 }
 

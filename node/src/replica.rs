@@ -6,45 +6,43 @@
 //! - [`writes`]: the floor, and writes from their start until they are settled;
 //! - [`reads`]: leaseholder reads, which wait for those writes;
 //! - [`publish`]: what the transport has been told, and a tick's visit;
+//! - [`reports`]: what a sidecar is told of the applied LAI;
+//! - [`activity`]: the part that only a busy replica has;
 //! - [`snapshots`]: snapshots that are being installed;
 //! - [`invariants`]: what holds between any two transitions.
 
+mod activity;
 mod invariants;
 mod lease;
 mod publish;
 mod reads;
+mod reports;
 mod snapshots;
 mod writes;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    task::Waker,
-};
+use std::sync::Arc;
 
 use closedts_receiver::ReplicaId;
 use closedts_wire::{NodeId, Promise, RangeId, Timestamp};
 
+pub(crate) use self::{activity::Activity, lease::LeaseState, publish::shared_lease_id};
 use self::{
     lease::FreezeState,
     publish::{NextVisit, Published},
-    snapshots::Snapshots,
+    reports::Reports,
     writes::Proposal,
 };
-pub(crate) use self::{lease::LeaseState, publish::shared_lease_id};
 use crate::{
     Command, RangeState,
     policies::{Policy, ResolvedSettings},
     queue::QueueHandle,
     replicated::Action,
-    tracker::Tracker,
 };
 
 /// One replica. An idle one is no more than this, so what only a busy one needs is in [`Activity`].
 pub(crate) struct Replica {
     /// Tells this replica from the others that have had its slot, so that an old handle refuses.
     serial: u32,
-    range: RangeId,
     /// Its policy and followers.
     settings: Arc<ResolvedSettings>,
 
@@ -81,42 +79,21 @@ pub(crate) struct Replica {
     next_visit: NextVisit,
     /// The transport has not been told this per-range lease's expiration.
     renewed: bool,
-    /// The next report will name the replica, so it need not be queued again. If nobody collects
-    /// reports, it stays set.
-    report_queued: bool,
-    /// How many writes are evaluating or proposed. If none is, a visit need not load `activity`.
-    unsettled: u32,
-    /// Present from a range's first write until a visit finds it idle.
+    /// What a sidecar knows of `applied`.
+    reports: Reports,
+    /// How often the range has borrowed an `activity` since a visit last found it idle.
+    borrowings: u8,
+    /// Present while any write is unsettled, and perhaps for longer.
     activity: Option<Box<Activity>>,
 }
 
-const _: () = assert!(size_of::<Option<Replica>>() <= 112, "there is one for each replica");
-
-/// The part of a replica that it has only while writes or snapshots are under way, or lately were.
-#[derive(Default)]
-pub(crate) struct Activity {
-    /// Writes that have started and are not yet proposed.
-    evaluating: Tracker,
-    /// Commands that may still apply, in LAI order.
-    proposed: VecDeque<Proposal>,
-    /// The last closed timestamp put on a command.
-    carried: Timestamp,
-    /// The last promise sent for the range alone, so that it is not sent twice.
-    promised: Promise,
-    /// No write has been proposed above this.
-    newest_proposed: Timestamp,
-    /// Present while any snapshot is open.
-    snapshots: Option<Box<Snapshots>>,
-    /// Leaseholder reads that wait for a write to leave, by ticket.
-    readers: BTreeMap<u64, Waker>,
-}
+const _: () = assert!(size_of::<Option<Replica>>() <= 104, "there is one for each replica");
 
 impl Replica {
     /// A replica with no lease. Follow with [`adopt`](Self::adopt).
-    pub(crate) fn new(id: ReplicaId, range: RangeId, settings: Arc<ResolvedSettings>) -> Self {
+    pub(crate) fn new(id: ReplicaId, settings: Arc<ResolvedSettings>) -> Self {
         Self {
             serial: id.serial(),
-            range,
             settings,
             applied: Promise::default(),
             generation: 0,
@@ -133,8 +110,8 @@ impl Replica {
             published: Published::Nothing,
             next_visit: NextVisit::WhenDue,
             renewed: false,
-            report_queued: false,
-            unsettled: 0,
+            reports: Reports::Unwanted,
+            borrowings: 0,
             activity: None,
         }
     }
@@ -143,10 +120,6 @@ impl Replica {
     #[inline]
     pub(crate) fn is(&self, id: ReplicaId) -> bool {
         self.serial == id.serial()
-    }
-
-    pub(crate) fn range(&self) -> RangeId {
-        self.range
     }
 
     pub(crate) fn settings(&self) -> &Arc<ResolvedSettings> {
@@ -170,8 +143,8 @@ impl Replica {
 
     /// A command that can apply only under the latest lease.
     #[inline]
-    pub(crate) fn command(&self, action: Action) -> Command {
-        Command { range: self.range, lease_sequence: self.lease_sequence, action }
+    pub(crate) fn command(&self, range: RangeId, action: Action) -> Command {
+        Command { range, lease_sequence: self.lease_sequence, action }
     }
 
     /// Whether the state is no older than the last one adopted.
@@ -200,9 +173,8 @@ impl Replica {
         self.floor = self.floor.max(state.write_floor());
         if let Some(activity) = &mut self.activity {
             let is_settled = |proposal: &mut Proposal| voids_proposals || proposal.lai <= state.lai;
-            while activity.proposed.pop_front_if(is_settled).is_some() {
-                self.unsettled -= 1;
-            }
+            while activity.proposed.pop_front_if(is_settled).is_some() {}
+            self.return_activity_unless_busy(queue.queue);
         }
         let renewed = state.lease.is_some_and(|lease| lease.kind != self.lease_kind());
         // A proposed freeze that was superseded changes nothing in the state, but must still end.
@@ -221,60 +193,22 @@ impl Replica {
         }
     }
 
-    /// Has the next report say what the replica has applied.
-    #[inline]
-    pub(crate) fn request_report(&mut self, queue: QueueHandle<'_>) {
-        if !self.report_queued {
-            self.report_queued = true;
-            queue.lock().push_unreported(queue.replica);
-        }
-    }
-
-    /// What to report, unless a snapshot is being installed. Its end asks for a report again.
-    pub(crate) fn take_report(&mut self) -> Option<(RangeId, Promise)> {
-        (!self.installing).then(|| {
-            self.report_queued = false;
-            (self.range, self.applied)
-        })
-    }
-
     /// Tells the transport that the replica, which has left its slot, is gone.
-    pub(crate) fn announce_removal(&self, queue: QueueHandle<'_>) {
-        let mut queue = queue.lock();
-        queue.push_removed(self.range);
+    pub(crate) fn announce_removal(&mut self, queue: QueueHandle<'_>) {
+        self.end_reports(queue);
         // Left in its group, the range would go on closing with nobody to watch its writes.
         if self.published.is_declared() {
-            queue.push_dropped(self.range);
+            queue.queue.events().push_dropped(queue.visit.range);
         }
-    }
-
-    /// Gives up the [`Activity`] of a range that has gone idle, for another range to use.
-    pub(crate) fn take_idle_activity(&mut self) -> Option<Box<Activity>> {
-        let is_idle = self.unsettled == 0 && self.due == Timestamp::MAX;
-        // Decided without a look at the activity, which would be a cache miss for each changed range.
-        self.activity.take_if(|_| is_idle && !self.installing)
-    }
-
-    #[inline]
-    fn activity(&mut self) -> &mut Activity {
-        self.activity.get_or_insert_default()
     }
 
     /// Makes the next tick visit the range. A floor that is read after this is at least every
-    /// timestamp that is closed without a visit; see [`WorkQueue`](crate::queue::WorkQueue).
+    /// timestamp that is closed without a visit; see [`queue`](crate::queue).
     fn request_visit(&mut self, queue: QueueHandle<'_>) {
         // If one is queued, that visit is still to come, and no tick is answered in full before that.
         if self.next_visit == NextVisit::WhenDue {
             self.next_visit = NextVisit::Queued;
-            queue.lock().push_urgent(queue.replica);
+            queue.queue.events().push_urgent(queue.visit);
         }
-    }
-}
-
-impl Activity {
-    /// Readies one that another range has finished with. Its collections are empty, and keep their room.
-    fn reuse(mut self: Box<Self>) -> Box<Self> {
-        (self.carried, self.promised, self.newest_proposed) = Default::default();
-        self
     }
 }

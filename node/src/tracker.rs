@@ -62,10 +62,6 @@ impl Tracker {
             .map(|bucket| bucket.max)
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.buckets.iter().map(|bucket| bucket.count).sum()
-    }
-
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.buckets[usize::from(self.older)].count == 0

@@ -9,7 +9,7 @@ pub use self::describe::{Origin, PolicyStatus, Statement};
 use self::groups::Groups;
 use crate::{
     Table, TableFull,
-    table::{Claim, Entry, GroupSlot},
+    table::{Claim, Entry, GroupSlot, NextLai},
 };
 
 /// Entries that one call of [`Ingest::sweep`] looks at.
@@ -69,19 +69,19 @@ impl Ingest {
         if delta.restart {
             self.groups.end(sender);
         }
-        for &range in &delta.removed {
-            let Self { table, groups, .. } = self;
+        let Self { table, groups, .. } = self;
+        for &range in table.fetched(&delta.removed) {
             table.update(range, |entry| withdraw(table, groups, entry, sender));
         }
-        for &(range, reason) in &delta.active {
-            let group = self.groups.of_active(sender, &self.table)?;
-            self.claim(sender, range, Claim::active(group, reason))?;
+        for &(range, reason) in table.fetched(&delta.active) {
+            let group = groups.of_active(sender, table)?;
+            claim(table, groups, range, Claim::active(group, reason))?;
         }
         for group in &mut delta.groups {
             self.handle_members(sender, group)?;
         }
-        for &(range, promise) in &delta.promises {
-            self.table.update(range, |entry| entry.keep(promise));
+        for &(range, promise) in self.table.fetched(&delta.promises) {
+            self.table.keep(range, promise);
         }
         // Last: each member that is not promised the new timestamp has now kept the pair that it had.
         for group in delta.groups.iter().filter(|group| group.closed != Timestamp::NONE) {
@@ -130,29 +130,31 @@ impl Ingest {
     }
 
     fn handle_members(&mut self, sender: NodeId, delta: &mut GroupDelta) -> Result<(), BadDelta> {
+        let Self { table, groups, .. } = self;
         let group = match &delta.create {
-            Some(policy) => self.groups.create(sender, delta.id, policy, &self.table)?,
-            None => self.groups.find(sender, delta.id)?,
+            Some(policy) => groups.create(sender, delta.id, policy, table)?,
+            None => groups.find(sender, delta.id)?,
         };
-        delta.lease_expired.inspect(|&expired| self.groups.set_lease_expired(group, expired));
-        for &(range, lai) in &delta.added {
-            self.claim(sender, range, Claim::member(group, lai))?;
+        delta.lease_expired.inspect(|&expired| groups.set_lease_expired(group, expired));
+        for &(range, lai) in table.fetched(&delta.added) {
+            if table.try_advance(range, group, NextLai::Absolute(lai)).is_none() {
+                claim(table, groups, range, Claim::member(group, lai))?;
+            }
         }
-        for (range, growth) in std::mem::take(&mut delta.advanced) {
-            let lai = self.table.update(range, |entry| advance(&self.table, entry, group, growth));
-            let lai = lai.flatten().ok_or(BadDelta::NotAMember { range, group: delta.id })?;
-            delta.added.push((range, lai?));
+        let advanced = std::mem::take(&mut delta.advanced);
+        delta.added.reserve(advanced.len());
+        for &(range, growth) in table.fetched(&advanced) {
+            let next = NextLai::Growth(growth);
+            let lai = match table.try_advance(range, group, next) {
+                Some(lai) => lai,
+                None => table
+                    .update(range, |entry| advance(table, entry, group, next))
+                    .flatten()
+                    .ok_or(BadDelta::NotAMember { range, group: delta.id })??,
+            };
+            delta.added.push((range, lai));
         }
         Ok(())
-    }
-
-    fn claim(&mut self, sender: NodeId, range: RangeId, claim: Claim) -> Result<(), TableFull> {
-        let Self { table, groups, .. } = self;
-        table.upsert(range, |_, entry| {
-            withdraw(table, groups, entry, sender);
-            groups.join(claim.group);
-            entry.claims.insert(0, claim);
-        })
     }
 
     fn close(&mut self, sender: NodeId, delta: &GroupDelta) -> Result<(), BadDelta> {
@@ -163,6 +165,20 @@ impl Ingest {
         self.table.set_group_closed(group, delta.closed);
         Ok(())
     }
+}
+
+/// Replaces what the claim's sender says about the range.
+fn claim(
+    table: &Table,
+    groups: &mut Groups,
+    range: RangeId,
+    claim: Claim,
+) -> Result<(), TableFull> {
+    table.upsert(range, |_, entry| {
+        withdraw(table, groups, entry, groups.sender(claim.group));
+        groups.join(claim.group);
+        entry.claims.insert(0, claim);
+    })
 }
 
 /// Ends the sender's claim, and no one else's.
@@ -178,10 +194,10 @@ fn advance(
     table: &Table,
     entry: &mut Entry,
     group: GroupSlot,
-    growth: u64,
+    next: NextLai,
 ) -> Option<Result<Lai, BadDelta>> {
     let index = entry.claims.iter().position(|claim| claim.group == group)?;
-    let Some(lai) = entry.claims[index].lai()?.0.checked_add(growth).map(Lai) else {
+    let Some(lai) = next.after(entry.claims[index].lai()?) else {
         return Some(Err(BadDelta::LaiOverflow(entry.range)));
     };
     end_claim(table, entry, index);
@@ -193,7 +209,7 @@ fn advance(
 fn end_claim(table: &Table, entry: &mut Entry, index: usize) -> Claim {
     let claim = entry.claims.remove(index);
     if let Some(promise) = table.promise_of(&claim) {
-        entry.keep(promise);
+        entry.keep(promise, table.keeping());
     }
     claim
 }

@@ -9,7 +9,6 @@ mod few;
 mod ingest;
 mod read;
 mod receiver;
-mod slots;
 mod table;
 mod woken;
 
@@ -17,5 +16,5 @@ pub use audit::{Findings, Violation};
 pub use ingest::{BadDelta, Ingest, Origin, PolicyStatus, Statement};
 pub use read::{Read, ReadKind, Refusal};
 pub use receiver::Receiver;
-pub use table::{Progress, ReplicaId, Table, TableFull, TooStale, Wait, WatchEnded};
+pub use table::{Keeping, Progress, ReplicaId, Table, TableFull, TooStale, Wait, WatchEnded};
 pub use woken::Woken;

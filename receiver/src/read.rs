@@ -52,6 +52,11 @@ impl Read {
     pub fn suits_a_follower(&self) -> bool {
         self.kind == ReadKind::Plain && self.timestamp != Timestamp::NONE
     }
+
+    #[inline(always)]
+    pub(crate) fn is_served_by(&self, closed: Timestamp) -> bool {
+        self.limit() <= closed && self.suits_a_follower()
+    }
 }
 
 /// Why a follower may not serve a read.

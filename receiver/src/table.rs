@@ -1,59 +1,62 @@
-//! Each range has an [`Entry`], under a lock of its own, and a [`Cell`] that publishes the result
-//! to readers, who take no lock. A cell points at its group's timestamp and does not copy it, which
-//! is why a tick need not visit it.
+//! Each range has a slot. There it has an [`Entry`], under a lock of its own, and while it has a
+//! replica a [`Cell`] that publishes the result to readers, who take no lock. A cell points at its
+//! group's timestamp and does not copy it, which is why a tick need not visit it.
 //!
 //! Locks are taken in the order: a shard of the index, an entry, and then one group's alarms or one
 //! watch's inbox. Wakers run after all of them are released.
 
 mod cell;
+mod changes;
 mod entry;
+mod hints;
+mod index;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod negotiate;
+mod row;
 mod wait;
 mod watch;
 
-use std::{collections::BTreeSet, sync::atomic::Ordering};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use closedts_wire::{
-    Arena, Lai, Promise, RangeId, ReplicaReport, Timestamp, limits,
+    Arena, Lai, Promise, RangeId, ReplicaReport, Timestamp,
     sync::{AtomicU64, Mutex},
 };
-use dashmap::DashMap;
 
-use self::cell::{Cell, Following, GROUP_SLOTS};
 pub(crate) use self::{
     cell::MAX_GROUPS,
     entry::{Claim, Entry, GroupSlot},
+    row::NextLai,
 };
-pub use self::{negotiate::TooStale, wait::Wait, watch::WatchEnded};
-use crate::{Read, Refusal, Woken, slots::SlotAllocator, table::entry::Presence};
-
-/// Growing a shard blocks its readers, so each is kept small.
-const SHARDS: usize = if cfg!(loom) { 2 } else { 128 };
+use self::{
+    cell::{Cell, GROUP_SLOTS},
+    index::Index,
+    row::{Row, Stored},
+};
+pub use self::{entry::Keeping, negotiate::TooStale, wait::Wait, watch::WatchEnded};
+use crate::{Read, Refusal, Woken};
 
 /// Which timestamp each replica of one node can serve.
 ///
 /// To serve a read, ask first, then take the storage snapshot, then check in that snapshot that
 /// the keys belong to the range.
 pub struct Table {
-    index: DashMap<Key, u32, foldhash::fast::RandomState>,
-    slots: parking_lot::Mutex<SlotAllocator>,
-    capacity: usize,
+    index: Index,
+    rows: Arena<Row>,
+    /// A table with no replicas never allocates these.
     cells: Arena<Cell>,
-    entries: Arena<Mutex<Entry>>,
     /// Each group's timestamp.
     groups: Box<[AtomicU64; GROUP_SLOTS]>,
     /// Each group's members with a waiting read, by the timestamp that would wake it.
     alarms: Arena<Mutex<BTreeSet<(Timestamp, u32)>>>,
     /// Tells waiters apart.
     tickets: AtomicU64,
+    keeps_only_newest: AtomicBool,
 }
-
-/// Aligned like the slot beside it, so that the index has no padding.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(Rust, packed(4))]
-struct Key(RangeId);
 
 /// A handle to a replica in the table that gave it out. Once the replica is removed the handle
 /// refuses, even if the range gets a replica again.
@@ -86,7 +89,7 @@ pub struct Progress {
     pub closed: Timestamp,
 }
 
-/// The table has as many ranges as it may, which is [`limits::TABLE_RANGES`] outside tests.
+/// The table has as many ranges as it may, which is [`TABLE_RANGES`](closedts_wire::limits::TABLE_RANGES) outside tests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a table holds at most {0} ranges")]
 pub struct TableFull(pub usize);
@@ -95,14 +98,13 @@ impl Table {
     pub(crate) fn new(capacity: usize) -> Self {
         let groups: Box<[_]> = vec![0; GROUP_SLOTS].into_iter().map(AtomicU64::new).collect();
         Self {
-            index: DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS),
-            slots: Default::default(),
-            capacity: capacity.min(limits::TABLE_RANGES),
+            index: Index::new(capacity),
+            rows: Arena::default(),
             cells: Arena::default(),
-            entries: Arena::default(),
             groups: groups.try_into().expect("it has that length"),
             alarms: Arena::default(),
             tickets: AtomicU64::new(0),
+            keeps_only_newest: AtomicBool::new(false),
         }
     }
 
@@ -110,7 +112,7 @@ impl Table {
     #[inline(always)]
     pub fn check(&self, replica: ReplicaId, read: &Read) -> Result<Timestamp, Refusal> {
         match self.published(replica) {
-            Some(closed) if read.limit() <= closed && read.suits_a_follower() => Ok(closed),
+            Some(closed) if read.is_served_by(closed) => Ok(closed),
             _ => self.check_locked(Some(replica), read),
         }
     }
@@ -118,9 +120,11 @@ impl Table {
     /// [`check`](Self::check), for the range's current replica.
     #[inline]
     pub fn check_range(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
-        match self.replica(range) {
-            Some(replica) => self.check(replica, read),
-            None => self.check_locked(None, read),
+        let slot = self.index.guess(range);
+        let is_range = |_| self.rows.peek(slot).is_some_and(|row| row.range() == range);
+        match self.read_cell(slot, is_range) {
+            Some(closed) if read.is_served_by(closed) => Ok(closed),
+            _ => self.check_by_index(range, read),
         }
     }
 
@@ -132,16 +136,26 @@ impl Table {
 
     /// What the replica has applied and can serve, unless it can serve nothing.
     pub fn state(&self, replica: ReplicaId) -> Option<Progress> {
-        let entry = self.entries.get(replica.slot).lock();
-        self.state_of(replica, &entry)
+        self.inspect_slot(replica.slot, |entry| self.state_of(replica, entry))
     }
 
     /// The range's replica, if this node has one.
     #[inline]
     pub fn replica(&self, range: RangeId) -> Option<ReplicaId> {
-        // The guard keeps the slot from passing to another range meanwhile.
-        let slot = self.index.get(&Key(range))?;
-        self.replica_in(*slot)
+        let replica_of_range = |slot| {
+            let replica = self.replica_in(slot)?;
+            // The slot cannot pass to another range between two sights of one replica.
+            (self.range_of(replica) == range && self.replica_in(slot) == Some(replica))
+                .then_some(replica)
+        };
+        replica_of_range(self.index.guess(range))
+            .or_else(|| replica_of_range(self.index.find(range)?))
+    }
+
+    /// The replica's range. Once the replica has been removed, it may be any.
+    #[inline]
+    pub fn range_of(&self, replica: ReplicaId) -> RangeId {
+        self.rows.get(replica.slot).range()
     }
 
     /// Every replica. Ones that come or go meanwhile may be missed.
@@ -152,6 +166,11 @@ impl Table {
     /// How many ranges have a replica or a sender.
     pub fn ranges(&self) -> usize {
         self.index.len()
+    }
+
+    /// Says which promises to keep, from now on, for ranges that have no replica.
+    pub fn set_keeping(&self, keeping: Keeping) {
+        self.keeps_only_newest.store(keeping == Keeping::Newest, Ordering::Relaxed);
     }
 
     /// Gives the range a replica, or reports on the one that it has, as [`apply`](Self::apply) does.
@@ -167,22 +186,26 @@ impl Table {
     pub fn handle_report(&self, report: &ReplicaReport) -> Result<(), TableFull> {
         let removed = report.removed.iter().filter_map(|&range| self.replica(range));
         removed.for_each(|replica| drop(self.remove(replica)));
-        report
-            .replicas
-            .iter()
-            .try_for_each(|&(range, applied)| self.report(range, applied).map(drop))
+        let apply = |&(range, applied): &_| match self.replica(range) {
+            Some(replica) if self.try_apply(replica, applied) => Ok(()),
+            _ => self.report(range, applied).map(drop),
+        };
+        self.fetched(&report.replicas).try_for_each(apply)?;
+        for &(range, promise) in &report.promises {
+            self.keep(range, promise);
+        }
+        Ok(())
     }
 
     /// Reports what a storage snapshot taken now would see: the applied LAI, and the closed
     /// timestamp that the applied commands carried. Each keeps its maximum.
     #[inline]
     pub fn apply(&self, replica: ReplicaId, applied: Promise) -> Woken {
-        let cell = self.cells.get(replica.slot);
-        let (_, woken) = self.update_replica(replica, |entry| {
-            entry.apply(applied.lai);
-            cell.raise(applied.closed);
-        });
-        woken
+        if self.try_apply(replica, applied) {
+            Woken::default()
+        } else {
+            self.apply_to_entry(replica, applied)
+        }
     }
 
     /// Makes the replica serve nothing until the next [`apply`](Self::apply), and ends its watches.
@@ -193,7 +216,7 @@ impl Table {
     /// Forgets the replica. Promises stay with their LAIs while a sender names the range.
     pub fn remove(&self, replica: ReplicaId) -> Woken {
         let (range, woken) = self.update_replica(replica, |entry| {
-            entry.presence = Presence::Absent;
+            entry.remove_replica();
             entry.range
         });
         range.inspect(|&range| self.free_if_vacant(range));
@@ -202,7 +225,41 @@ impl Table {
 
     #[inline(always)]
     fn published(&self, replica: ReplicaId) -> Option<Timestamp> {
-        self.cells.peek(replica.slot)?.read(replica.serial, |group| self.group_closed(group))
+        self.read_cell(replica.slot, |serial| serial == replica.serial)
+    }
+
+    #[inline(always)]
+    fn read_cell(&self, slot: u32, is_wanted: impl FnOnce(u32) -> bool) -> Option<Timestamp> {
+        self.cells.peek(slot)?.read(is_wanted, |group| self.group_closed(group))
+    }
+
+    #[inline(never)]
+    fn check_by_index(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
+        match self.replica(range) {
+            Some(replica) => self.check(replica, read),
+            None => self.check_locked(None, read),
+        }
+    }
+
+    #[inline(always)]
+    fn try_apply(&self, replica: ReplicaId, applied: Promise) -> bool {
+        let (cell, mut stored) =
+            (self.cells.get(replica.slot), self.rows.get(replica.slot).stored.lock());
+        let Stored::Packed(packed) = &mut *stored else { return false };
+        let is_done = cell.serial() == replica.serial && packed.try_apply(applied.lai);
+        if is_done {
+            cell.raise(applied.closed);
+        }
+        is_done
+    }
+
+    #[inline(never)]
+    fn apply_to_entry(&self, replica: ReplicaId, applied: Promise) -> Woken {
+        let (_, woken) = self.update_replica(replica, |entry| {
+            entry.apply(applied.lai);
+            self.cells.get(replica.slot).raise(applied.closed);
+        });
+        woken
     }
 
     #[cold]
@@ -212,17 +269,18 @@ impl Table {
             return Err(Refusal::LeaseholderOnly);
         }
         let replica = replica.ok_or(Refusal::NoReplica)?;
-        let entry = self.entries.get(replica.slot).lock();
-        let Progress { applied, closed } =
-            self.state_of(replica, &entry).ok_or(Refusal::NoReplica)?;
-        if read.limit() <= closed {
-            return Ok(closed);
-        }
-        let reaching = self.promises(&entry).filter(|promise| promise.closed >= read.limit());
-        match reaching.map(|promise| promise.lai).min() {
-            Some(lai) if lai > applied => Err(Refusal::Behind { closed, lai }),
-            _ => Err(Refusal::NotClosed { closed }),
-        }
+        self.inspect_slot(replica.slot, |entry| {
+            let Progress { applied, closed } =
+                self.state_of(replica, entry).ok_or(Refusal::NoReplica)?;
+            if read.limit() <= closed {
+                return Ok(closed);
+            }
+            let reaching = self.promises(entry).filter(|promise| promise.closed >= read.limit());
+            match reaching.map(|promise| promise.lai).min() {
+                Some(lai) if lai > applied => Err(Refusal::Behind { closed, lai }),
+                _ => Err(Refusal::NotClosed { closed }),
+            }
+        })
     }
 
     fn state_of(&self, replica: ReplicaId, entry: &Entry) -> Option<Progress> {
@@ -261,114 +319,30 @@ impl Table {
         claim.lai().map(|lai| Promise { lai, closed: self.group_closed(claim.group) })
     }
 
-    pub(crate) fn slot(&self, range: RangeId) -> Option<u32> {
-        self.index.get(&Key(range)).map(|slot| *slot)
-    }
-
     pub(crate) fn slots_end(&self) -> u32 {
-        self.slots.lock().end()
+        self.index.slots_end()
     }
 
     pub(crate) fn inspect_slot<T>(&self, slot: u32, look: impl FnOnce(&Entry) -> T) -> T {
-        look(&self.entries.get(slot).lock())
+        let row = self.rows.get(slot);
+        let stored = row.stored.lock();
+        stored.inspect(row.range(), look)
     }
 
     pub(crate) fn inspect<T>(&self, range: RangeId, look: impl FnOnce(&Entry) -> T) -> Option<T> {
-        self.index.get(&Key(range)).map(|slot| self.inspect_slot(*slot, look))
+        self.inspect_slot(self.slot(range)?, |entry| (entry.range == range).then(|| look(entry)))
     }
 
-    /// Changes the range's entry, if it has one.
-    pub(crate) fn update<T>(
-        &self,
-        range: RangeId,
-        change: impl FnOnce(&mut Entry) -> T,
-    ) -> Option<T> {
-        let ((result, vacant), _woken_after_the_guard) = {
-            let slot = self.index.get(&Key(range))?;
-            self.update_slot(*slot, |entry| (change(entry), entry.is_vacant()))
-        };
-        if vacant {
-            self.free_if_vacant(range);
-        }
-        Some(result)
-    }
-
-    /// Changes the range's entry, which is created if need be. The change must not leave it vacant.
-    pub(crate) fn upsert<T>(
-        &self,
-        range: RangeId,
-        change: impl FnOnce(u32, &mut Entry) -> T,
-    ) -> Result<T, TableFull> {
-        let slot = match self.index.get(&Key(range)) {
-            Some(slot) => slot,
-            None => self
-                .index
-                .entry(Key(range))
-                .or_try_insert_with(|| self.allocate(range))?
-                .downgrade(),
-        };
-        let (result, _woken_after_the_guard) =
-            self.update_slot(*slot, |entry| change(*slot, entry));
-        drop(slot);
-        Ok(result)
-    }
-}
-
-/// The one way to change an entry.
-impl Table {
-    #[inline]
-    fn update_replica<T>(
-        &self,
-        replica: ReplicaId,
-        change: impl FnOnce(&mut Entry) -> T,
-    ) -> (Option<T>, Woken) {
-        let cell = self.cells.get(replica.slot);
-        self.update_slot(replica.slot, |entry| {
-            (cell.occupant() == Some(replica.serial)).then(|| change(entry))
-        })
+    pub(crate) fn slot(&self, range: RangeId) -> Option<u32> {
+        self.index.find(range)
     }
 
     #[inline]
-    fn update_slot<T>(&self, slot: u32, change: impl FnOnce(&mut Entry) -> T) -> (T, Woken) {
-        let cell = self.cells.get(slot);
-        let mut entry = self.entries.get(slot).lock();
-        self.disarm(slot, &entry);
-        let before = entry.waiters.is_some().then(|| cell.contents());
-        let result = change(&mut entry);
-        cell.raise(entry.prune());
-        cell.follow(following(&entry));
-        if before.is_some_and(|before| before != cell.contents()) {
-            entry.tell_watches();
+    pub(crate) fn keeping(&self) -> Keeping {
+        if self.keeps_only_newest.load(Ordering::Relaxed) {
+            Keeping::Newest
+        } else {
+            Keeping::Several
         }
-        (
-            result,
-            if entry.waiters.is_some() { self.rearm(slot, &mut entry) } else { Woken::default() },
-        )
-    }
-
-    fn allocate(&self, range: RangeId) -> Result<u32, TableFull> {
-        let slot = self.slots.lock().allocate(self.capacity).ok_or(TableFull(self.capacity))?;
-        self.entries.get(slot).lock().reuse_for(range);
-        Ok(slot)
-    }
-
-    fn free_if_vacant(&self, range: RangeId) {
-        let is_vacant = |_: &Key, slot: &u32| self.inspect_slot(*slot, Entry::is_vacant);
-        if let Some((_, slot)) = self.index.remove_if(&Key(range), is_vacant) {
-            self.entries.get(slot).lock().reuse_for(RangeId::default());
-            if !self.cells.get(slot).is_worn_out() {
-                self.slots.lock().free(slot);
-            }
-        }
-    }
-}
-
-#[inline]
-fn following(entry: &Entry) -> Following {
-    let mut groups = entry.usable_groups();
-    match (entry.presence, groups.next(), groups.next()) {
-        (Presence::Absent, ..) => Following::ABSENT,
-        (Presence::Suspended(_), ..) | (_, _, Some(_)) => Following::ASK_ENTRY,
-        (_, group, None) => Following::group(group.unwrap_or(GroupSlot::NONE)),
     }
 }

@@ -7,11 +7,13 @@ use smallvec::SmallVec;
 
 use crate::groups::{GroupIndex, Groups, PolicyIndex};
 
+/// A lease's position among those that are remembered.
+pub(crate) type LeaseSlot = u32;
+
 /// Names a cohort: the ranges that share a lease and a policy, and so follow or stop together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(Rust, packed)] // Its padding would be a tenth of a range's state.
 pub(crate) struct CohortId {
-    lease: u32,
+    pub(crate) lease: LeaseSlot,
     pub(crate) policy: PolicyIndex,
 }
 
@@ -37,9 +39,30 @@ struct Lease {
 pub(crate) struct Cohort {
     policy: PolicyIndex,
     /// Without one, its members are in the policy's common group.
-    pub(crate) own_group: Option<GroupIndex>,
-    /// The ranges' slots.
-    pub(crate) ranges: SmallVec<[u32; 4]>,
+    own_group: Option<GroupIndex>,
+    size: u32,
+    /// The ranges' slots, until it has its own group. From then on nothing has to visit them.
+    ranges: SmallVec<[u32; 4]>,
+}
+
+impl Cohort {
+    pub(crate) fn own_group(&self) -> Option<GroupIndex> {
+        self.own_group
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    /// Gives it a group of its own, if there is one to give. Returns its ranges' slots.
+    pub(crate) fn regroup(&mut self, own_group: Option<GroupIndex>) -> Vec<u32> {
+        self.own_group = own_group;
+        if own_group.is_some() {
+            std::mem::take(&mut self.ranges).into_vec()
+        } else {
+            self.ranges.to_vec()
+        }
+    }
 }
 
 /// What a range's leaving did to its cohort.
@@ -106,14 +129,14 @@ impl Leases {
         changed.extend(expired.map(|(_, _, lease)| CohortId { lease, policy }));
     }
 
-    /// Adds a range to its cohort. Returns that, and the range's position in it.
+    /// Adds a range to its cohort. Returns the lease's slot, and the range's position in the cohort.
     pub(crate) fn join(
         &mut self,
         range: u32,
         id: LeaseId,
         policy: PolicyIndex,
         groups: &Groups,
-    ) -> (CohortId, u32) {
+    ) -> (LeaseSlot, u32) {
         let slot = self.slot(id);
         let Lease { expiration, cohorts, .. } = &mut self.leases[slot as usize];
         let cohort = cohorts.iter().position(|c| c.policy == policy).unwrap_or_else(|| {
@@ -121,21 +144,27 @@ impl Leases {
             if groups.policy_closed(policy) < *expiration {
                 self.covered.insert((policy, *expiration, slot));
             }
-            cohorts.push(Cohort { policy, own_group: None, ranges: SmallVec::new() });
+            cohorts.push(Cohort { policy, own_group: None, size: 0, ranges: SmallVec::new() });
             cohorts.len() - 1
         });
-        let ranges = &mut cohorts[cohort].ranges;
-        ranges.push(range);
-        (CohortId { lease: slot, policy }, ranges.len() as u32 - 1)
+        let Cohort { own_group, size, ranges, .. } = &mut cohorts[cohort];
+        if own_group.is_none() {
+            ranges.push(range);
+        }
+        *size += 1;
+        (slot, *size - 1)
     }
 
     pub(crate) fn leave(&mut self, CohortId { lease, policy }: CohortId, position: u32) -> Left {
         let Lease { expiration, cohorts, .. } = &mut self.leases[lease as usize];
         let cohort = cohorts.iter().position(|c| c.policy == policy).expect("the range is in it");
-        let ranges = &mut cohorts[cohort].ranges;
-        ranges.swap_remove(position as usize);
+        let Cohort { own_group, size, ranges, .. } = &mut cohorts[cohort];
+        if own_group.is_none() {
+            ranges.swap_remove(position as usize);
+        }
+        *size -= 1;
         let mut left = Left { moved: ranges.get(position as usize).copied(), freed_group: None };
-        if ranges.is_empty() {
+        if *size == 0 {
             left.freed_group = cohorts.swap_remove(cohort).own_group;
             self.covered.remove(&(policy, *expiration, lease));
         }

@@ -3,6 +3,7 @@
 //! [`Publisher`] turns a store's replies to ticks into deltas for each consumer, and [`Policies`] says
 //! what to ask the store to close. Neither does I/O or reads a clock.
 
+mod audiences;
 mod followers;
 mod groups;
 mod leases;

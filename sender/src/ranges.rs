@@ -1,48 +1,49 @@
 //! What one store has said since it attached: its ranges, its leases and its policies' timestamps.
 
 mod apply;
-
-use std::sync::Arc;
+mod slots;
 
 use closedts_wire::{
-    GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Reason, Settings, Timestamp,
+    GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Reason, Timestamp,
     feed::{Consumer, Frame, Slots, Source},
 };
 use foldhash::HashMap;
-use slab::Slab;
 
+use self::slots::RangeSlots;
 use crate::{
+    audiences::{AudienceId, Audiences},
     followers::{Followers, follows},
     groups::{GroupIndex, GroupState, Groups},
-    leases::{CohortId, Leases},
+    leases::{CohortId, LeaseSlot, Leases},
     routing::Statement,
     tally::Tally,
 };
 
 #[derive(Default)]
 pub(crate) struct Ranges {
-    slots: HashMap<RangeId, u32>,
-    ranges: Slab<Range>,
+    pub(crate) slots: RangeSlots,
+    /// By slot, the newest timestamp promised apart from a group's, for consumers that catch up. A
+    /// range whose group has passed that needs none.
+    kept: HashMap<u32, Timestamp>,
+    audiences: Audiences,
     followers: Followers,
     pub(crate) leases: Leases,
     pub(crate) groups: Groups,
     pub(crate) tally: Tally,
 }
 
-struct Range {
+pub(crate) struct Range {
     id: RangeId,
     /// The last LAI given. It never goes down.
-    lai: Lai,
-    /// The newest timestamp promised apart from the group's, for consumers that catch up.
-    kept: Timestamp,
-    settings: Arc<Settings>,
-    cohort: CohortId,
+    pub(crate) lai: Lai,
+    audience: AudienceId,
+    lease: LeaseSlot,
     /// Among the cohort's ranges.
     position: u32,
     status: RangeStatus,
 }
 
-const _: () = assert!(size_of::<Range>() <= 48, "there is one for each range");
+const _: () = assert!(size_of::<Range>() <= 32, "there is one for each range");
 
 /// What consumers were last told about a range.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,14 +83,10 @@ impl Ranges {
         Self { groups: self.groups.restarted(), ..Self::default() }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.ranges.len()
-    }
-
-    /// The last LAI given for the range, if it is declared.
     #[inline]
-    pub(crate) fn lai(&self, range: RangeId) -> Option<Lai> {
-        Some(self.ranges[*self.slots.get(&range)? as usize].lai)
+    fn cohort_of(&self, slot: u32) -> CohortId {
+        let Range { audience, lease, .. } = self.slots[slot];
+        CohortId { lease, policy: self.audiences[audience].policy }
     }
 }
 
@@ -100,20 +97,21 @@ impl Source for Ranges {
         match consumer {
             Consumer::Peer(node) => self.followers.slots(node),
             Consumer::Local => {
-                let (mut all, last) = (Slots::new(), self.ranges.iter().next_back());
-                all.insert_range(..last.map_or(0, |(slot, _)| slot as u32 + 1));
+                let mut all = Slots::new();
+                all.insert_range(..self.slots.end());
                 all
             }
         }
     }
 
     fn slot(&self, range: RangeId) -> Option<u32> {
-        self.slots.get(&range).copied()
+        self.slots.find(range)
     }
 
     fn describe(&self, slot: u32, consumer: Consumer, frame: &mut Frame) {
-        let Some(range) = self.ranges.get(slot as usize) else { return };
-        if matches!(consumer, Consumer::Peer(node) if !follows(node, &range.settings)) {
+        let Some(range) = self.slots.get(slot) else { return };
+        let settings = &self.audiences[range.audience].settings;
+        if matches!(consumer, Consumer::Peer(node) if !follows(node, settings)) {
             return;
         }
         let delta = frame.of(NodeId(0));
@@ -122,9 +120,8 @@ impl Source for Ranges {
             RangeStatus::Member(group) => self.groups[group].closed,
             _ => Timestamp::NONE,
         };
-        if range.kept > by_group {
-            Statement::Promise(Promise { lai: range.lai, closed: range.kept })
-                .add_to(delta, range.id);
+        if let Some(&closed) = self.kept.get(&slot).filter(|&&kept| kept > by_group) {
+            Statement::Promise(Promise { lai: range.lai, closed }).add_to(delta, range.id);
         }
     }
 

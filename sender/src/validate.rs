@@ -35,15 +35,25 @@ pub(crate) struct ValidReply {
     pub(crate) dropped: Vec<RangeId>,
     pub(crate) declared: Vec<(PolicyIndex, Declaration)>,
     pub(crate) active: Vec<ActiveRange>,
-    pub(crate) inactive: Vec<(RangeId, Lai)>,
+    pub(crate) inactive: Vec<Inactive>,
     /// The timestamps that rise.
     pub(crate) closed: Vec<(PolicyIndex, Timestamp)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Inactive {
+    pub(crate) range: RangeId,
+    pub(crate) lai: Lai,
+    /// Unless the reply declares the range, which gives it a new one.
+    pub(crate) slot: Option<u32>,
 }
 
 pub(crate) fn validate(reply: TickReply, state: &Ranges) -> Result<ValidReply, BadReply> {
     let TickReply { leases, dropped, declared, mut active, mut inactive, closed } = reply;
     active.sort_by_key(|active| active.range);
-    radsort::sort_by_key(&mut inactive, |(range, _)| range.0);
+    if !inactive.is_sorted_by_key(|(range, _)| range) {
+        radsort::sort_by_key(&mut inactive, |(range, _)| range.0);
+    }
     let check = Check {
         state,
         dropped: dropped.iter().copied().collect(),
@@ -53,19 +63,8 @@ pub(crate) fn validate(reply: TickReply, state: &Ranges) -> Result<ValidReply, B
     let declared =
         declared.into_iter().map(|range| check.declaration(range)).collect::<Result<_, _>>()?;
     disjoint(&active, &inactive)?;
-    let own_lai = |active: &ActiveRange| {
-        (active.promise.closed != Timestamp::NONE).then_some(active.promise.lai)
-    };
-    check.lais(active.iter().map(|active| (active.range, own_lai(active))))?;
-    check.lais(inactive.iter().map(|&(range, lai)| (range, Some(lai))))?;
-    // A reply is a net change, so a range that is named twice is published at its last LAI only.
-    inactive.dedup_by(|later, kept| {
-        let repeated = later.0 == kept.0;
-        if repeated {
-            *kept = *later;
-        }
-        repeated
-    });
+    check.active(&active)?;
+    let inactive = check.inactive(&inactive)?;
     let closed = closed.iter().filter_map(|(name, &given)| check.closed(name, given).transpose());
     let closed = closed.collect::<Result<_, _>>()?;
     Ok(ValidReply { leases, dropped, declared, active, inactive, closed })
@@ -83,9 +82,9 @@ impl Check<'_> {
         leases: &[(LeaseId, Timestamp)],
         declared: &[Declaration],
     ) -> Result<(), BadReply> {
-        let (ranges, known) = (self.state.len(), &self.state.leases);
+        let (ranges, known) = (self.state.slots.len(), &self.state.leases);
         if ranges + self.declared.len() > limits::RANGES_PER_SENDER {
-            let exists = |range: &RangeId| self.state.lai(*range).is_some();
+            let exists = |range: &RangeId| self.state.slots.find(*range).is_some();
             let added =
                 self.declared.iter().filter(|id| !exists(id) || self.dropped.contains(id)).count();
             let gone = self.dropped.iter().filter(|id| exists(id)).count();
@@ -115,29 +114,45 @@ impl Check<'_> {
         }
     }
 
-    /// Takes (range, LAI) in id order. A range may repeat.
-    fn lais(
-        &self,
-        named: impl Iterator<Item = (RangeId, Option<Lai>)> + Clone,
-    ) -> Result<(), BadReply> {
-        // With nothing else in this loop, the processor overlaps the look-ups' cache misses.
-        let known: Vec<_> = named.clone().map(|(range, _)| self.state.lai(range)).collect();
+    /// Takes them in id order. A range may repeat.
+    fn active(&self, named: &[ActiveRange]) -> Result<(), BadReply> {
         let mut previous = None;
-        for ((range, given), known) in named.zip(known) {
+        for &ActiveRange { range, promise, .. } in
+            self.state.slots.fetched(named, |named| named.range)
+        {
             let last = match previous {
                 Some((repeated, lai)) if repeated == range => lai,
-                _ => known
-                    .filter(|_| !self.dropped.contains(&range))
-                    .or_else(|| self.declared.contains(&range).then(Lai::default))
-                    .ok_or(BadReply::Undeclared(range))?,
+                _ => self.find(range)?.lai,
             };
-            let given = given.unwrap_or(last);
-            if given < last {
-                return Err(BadReply::LaiWentDown { range, last, given });
-            }
-            previous = Some((range, given));
+            let given = if promise.closed == Timestamp::NONE { last } else { promise.lai };
+            previous = Some((range, rises(range, last, given)?));
         }
         Ok(())
+    }
+
+    /// Takes them in id order. A reply is a net change, so a range that is named twice is published
+    /// at its last LAI only.
+    fn inactive(&self, named: &[(RangeId, Lai)]) -> Result<Vec<Inactive>, BadReply> {
+        let mut valid = Vec::<Inactive>::with_capacity(named.len());
+        self.state.slots.fetched(named, |named| named.0).try_for_each(|&(range, given)| {
+            let last =
+                valid.pop_if(|last| last.range == range).map_or_else(|| self.find(range), Ok)?;
+            valid.push(Inactive { lai: rises(range, last.lai, given)?, ..last });
+            Ok(())
+        })?;
+        Ok(valid)
+    }
+
+    /// The range as it stands once the reply has dropped and declared ranges.
+    #[inline]
+    fn find(&self, range: RangeId) -> Result<Inactive, BadReply> {
+        let slot = self.state.slots.find(range).filter(|_| !self.dropped.contains(&range));
+        let lai = slot.map_or(Lai::default(), |slot| self.state.slots[slot].lai);
+        match self.declared.contains(&range) {
+            true => Ok(Inactive { range, lai, slot: None }),
+            false if slot.is_some() => Ok(Inactive { range, lai, slot }),
+            false => Err(BadReply::Undeclared(range)),
+        }
     }
 
     fn closed(
@@ -154,6 +169,11 @@ impl Check<'_> {
         }
         Ok((given > last).then_some((policy, given)))
     }
+}
+
+#[inline]
+fn rises(range: RangeId, last: Lai, given: Lai) -> Result<Lai, BadReply> {
+    if given < last { Err(BadReply::LaiWentDown { range, last, given }) } else { Ok(given) }
 }
 
 fn disjoint(active: &[ActiveRange], inactive: &[(RangeId, Lai)]) -> Result<(), BadReply> {

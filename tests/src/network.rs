@@ -212,10 +212,10 @@ impl Network {
 
     /// The node sends its next reply, if it has one.
     pub fn answer(&mut self, host: usize) -> Option<TickReply> {
-        let Host { driver, mode, attached, .. } = &mut self.hosts[host];
+        let Host { driver, attached, .. } = &mut self.hosts[host];
         while let Some(report) = driver.poll_report() {
             let names_replicas = !report.replicas.is_empty() || !report.removed.is_empty();
-            assert!(*mode == Mode::Sidecar || !names_replicas, "a shared table needs no report");
+            assert!(!names_replicas, "nobody has asked for a report");
         }
         let reply = driver.poll_reply()?;
         let attachment = attached.as_mut().expect("only an attached node replies");

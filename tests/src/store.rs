@@ -117,7 +117,7 @@ impl Report {
         self.request(api::ReplicaReport {
             removed: vec![],
             replicas: replicas.into_iter().map(replica).collect(),
-            refusals: None,
+            ..Default::default()
         });
         self.reply();
     }

@@ -142,7 +142,7 @@ fn each_reported_value_keeps_its_maximum_and_removals_apply_first() {
     let mut call = store.report([]);
     let mut report = |removed: &[u64], applied_lai, log_closed| {
         let replicas = vec![api::Replica { range_id: 7, applied_lai, log_closed }];
-        call.request(api::ReplicaReport { removed: removed.into(), replicas, refusals: None });
+        call.request(api::ReplicaReport { removed: removed.into(), replicas, ..Default::default() });
         call.reply();
         let verdict = store.verdict(7, 1);
         (verdict.lai, verdict.closed)
@@ -197,7 +197,7 @@ fn a_check_waits_for_every_read_that_may_yet_be_served() {
         until_waiting(&a, 1.0);
         publish.send(close(200));
         report.applied([(2, 5)]);
-        report.request(api::ReplicaReport { removed: vec![3], replicas: vec![], refusals: None });
+        report.request(api::ReplicaReport { removed: vec![3], ..Default::default() });
         let outcomes: Vec<_> =
             waiting.join().unwrap().unwrap().iter().map(api::Verdict::outcome).collect();
         assert_eq!(

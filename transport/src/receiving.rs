@@ -1,5 +1,6 @@
 //! The receiver at work: the deltas of the peers and of this node go into the table.
 
+mod asking;
 mod auditing;
 
 use std::{
@@ -13,7 +14,7 @@ use std::{
 };
 
 use closedts_receiver::{
-    BadDelta, Findings, Ingest, Origin, PolicyStatus, Progress, Receiver, Table,
+    BadDelta, Findings, Ingest, Keeping, Origin, PolicyStatus, Progress, Receiver, Table,
 };
 use closedts_sender::Publisher;
 use closedts_wire::{
@@ -25,7 +26,10 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, task::yield_now};
 use tracing::error;
 
-pub(crate) use self::auditing::Auditing;
+pub(crate) use self::{
+    asking::{Asked, Asking},
+    auditing::Auditing,
+};
 use crate::{
     bulk,
     feed::SharedFeed,
@@ -43,6 +47,8 @@ pub(crate) struct Receiving {
     pub(crate) reports: Option<Turns>,
     /// The number of the `Report` call that the table's replicas came from.
     reporter: AtomicU64,
+    /// That call's requests, if its store reports only on request.
+    asking: Mutex<Option<Arc<Asking>>>,
     needs_sweep: Notify,
     violations: Mutex<auditing::ViolationLog>,
     frame: usize,
@@ -80,6 +86,7 @@ impl Receiving {
             links: Mutex::default(),
             reports,
             reporter: AtomicU64::new(0),
+            asking: Mutex::default(),
             needs_sweep: Notify::new(),
             violations: Mutex::default(),
             frame: sizes.frame,
@@ -95,7 +102,21 @@ impl Receiving {
 
     /// Call it once the table has no replica of an earlier `Report` call.
     pub(crate) fn trust_reports(&self, call: &Turn) {
+        *self.asking.lock() = None;
         self.reporter.store(call.number(), Ordering::Release);
+    }
+
+    /// Takes the call's first report's word on whether the store must be asked.
+    pub(crate) fn set_asking(&self, asking: Option<Arc<Asking>>) {
+        // It outlasts the call, or the table would swell while a store restarts.
+        self.table.set_keeping(if asking.is_some() { Keeping::Newest } else { Keeping::Several });
+        *self.asking.lock() = asking;
+    }
+
+    /// Call this before looking up the ranges' replicas, and keep what it returns meanwhile.
+    pub(crate) async fn ask_store(&self, ranges: impl IntoIterator<Item = RangeId>) -> Asked {
+        let Some(asking) = self.asking.lock().clone() else { return Asked::default() };
+        asking.ask(&Vec::from_iter(ranges)).await
     }
 
     /// Applies this node's own deltas until the future is dropped. If the table is full, it takes

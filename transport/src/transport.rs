@@ -111,9 +111,11 @@ impl Transport {
         self.parts.status()
     }
 
-    /// What `closedts explain` shows.
+    /// What `closedts explain` shows. A sidecar may have to wait for its store's answer.
     pub fn explain(&self, range: RangeId) -> admin::Explanation {
-        self.parts.explain_range(range, &self.status())
+        let ((done, asked), receiving) = (mpsc::sync_channel(1), self.parts.receiving.clone());
+        self.parts.runtime.spawn(async move { _ = done.send(receiving.ask_store([range]).await) });
+        self.parts.explain_once_asked(range, asked.recv().unwrap_or_default())
     }
 
     /// What `/metrics` serves, for a store that adds it to a page of its own.

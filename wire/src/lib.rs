@@ -12,6 +12,7 @@ pub mod codec;
 mod delta;
 mod evictions;
 pub mod feed;
+mod fetch;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod limits;
@@ -25,7 +26,8 @@ mod types;
 pub use arena::Arena;
 pub use delta::{Delta, GroupDelta, Update};
 pub use evictions::Evictions;
-pub use report::{AppliedWrite, AppliedWrites, RefusalCounts, ReplicaReport};
+pub use fetch::{NamesRange, fetch_ahead};
+pub use report::{AppliedWrite, AppliedWrites, RefusalCounts, ReplicaReport, ReportRequest};
 pub use settings::{Interner, Settings};
 pub use sizes::Sizes;
 pub use tick::{ActiveRange, Declaration, Identity, Reason, Target, Tick, TickReply};

@@ -36,6 +36,8 @@ pub const WAITERS: usize = 1 << 18;
 pub const WAITED_RANGES: usize = 1 << 24;
 /// How long one call may wait.
 pub const WAIT: Duration = Duration::from_secs(600);
+/// How long a question waits for a store that reports on request.
+pub const REPORT_WAIT: Duration = Duration::from_secs(1);
 /// `Follow` calls open at once.
 pub const FOLLOW_STREAMS: usize = 64;
 /// Peers in the config file.

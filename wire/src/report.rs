@@ -9,8 +9,23 @@ pub struct ReplicaReport {
     pub removed: Vec<RangeId>,
     /// Each replica's applied LAI, and the closed timestamp that its commands carried.
     pub replicas: Vec<(RangeId, Promise)>,
+    /// Promises that the store's copy of the table has kept, and the sidecar's may not have.
+    pub promises: Vec<(RangeId, Promise)>,
     /// For the metrics.
     pub refusals: RefusalCounts,
+    /// With this report, every request up to this number has been answered in full.
+    pub answered: Option<u64>,
+}
+
+/// What a sidecar asks of a store that reports only on request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReportRequest {
+    /// It rises from 1.
+    pub number: u64,
+    /// Those that have a replica are to be reported, now and until they are reported as removed.
+    pub ranges: Vec<RangeId>,
+    /// Instead, they are to be reported as removed.
+    pub forget: bool,
 }
 
 /// Follower reads that the store has refused in its own process, by outcome.

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::limits;
 
 /// Where work is cut into pieces, and where it is refused. Tests make these small, to cross them.
@@ -19,6 +21,8 @@ pub struct Sizes {
     pub table_ranges: usize,
     /// At most [`limits::HANDSHAKES`].
     pub handshakes: usize,
+    /// A store stops reporting on request once nobody has asked for this long, or twice that.
+    pub reports_quiet: Duration,
 }
 
 impl Default for Sizes {
@@ -32,6 +36,7 @@ impl Default for Sizes {
             own_group: 256,
             table_ranges: limits::TABLE_RANGES,
             handshakes: limits::HANDSHAKES,
+            reports_quiet: Duration::from_secs(10),
         }
     }
 }

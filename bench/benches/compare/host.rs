@@ -12,7 +12,7 @@ use std::{
 use closedts_node::{
     Clock, Driver, LeaseRecord, Node, NodeId, Range, RangeState, Settings, Timestamp,
 };
-use closedts_receiver::Receiver;
+use closedts_receiver::{Keeping, Receiver};
 use closedts_sender::Publisher;
 use closedts_wire::{
     Interner, Sizes, Target, Tick, api,
@@ -80,9 +80,11 @@ impl Host {
             Mode::Embedded => Receiver::new(driver.share_table(), Sizes::default()),
             Mode::Sidecar => Receiver::default(),
         };
-        let calls = (mode == Mode::Sidecar).then(|| Calls {
-            interner: Interner::default(),
-            follow: receiver.feed().subscribe(Consumer::Local),
+        let calls = (mode == Mode::Sidecar).then(|| {
+            // As the library's `Report` call has it.
+            receiver.ingest().table().set_keeping(Keeping::Newest);
+            let follow = receiver.feed().subscribe(Consumer::Local);
+            Calls { interner: Interner::default(), follow }
         });
         let mut publisher = Publisher::default();
         (0..policies).for_each(|policy| publisher.add_policy(&policy_name(policy)));

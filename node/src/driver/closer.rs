@@ -1,19 +1,15 @@
-use std::{hint::black_box, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
-use closedts_receiver::ReplicaId;
-use closedts_wire::{RangeId, Tick, TickReply, Timestamp, limits};
+use closedts_wire::{RangeId, Tick, TickReply, Timestamp, fetch_ahead, limits};
 use tracing::warn;
 
 use super::{reminders::Reminders, take_last};
 use crate::{
     node::NodeState,
     policies::{Policies, Policy},
-    queue::Spares,
+    queue::{Due, Visit},
     replica::shared_lease_id,
 };
-
-/// Replicas whose memory is fetched at once.
-const PREFETCH: usize = 64;
 
 /// Answers the ticks of one attachment.
 pub(super) struct Closer {
@@ -21,11 +17,9 @@ pub(super) struct Closer {
     /// By policy index.
     schedules: Vec<PolicySchedule>,
     /// The ranges that this tick has yet to visit, the next one last.
-    to_visit: Vec<ReplicaId>,
+    to_visit: Vec<Visit>,
     /// Removed ranges that this tick has yet to name.
     dropped: Vec<RangeId>,
-    /// What this tick's visits took from idle ranges.
-    spares: Spares,
     /// The tick's timestamps have not been sent.
     unanswered: bool,
     /// Every range is to be visited, and the transport knows none of them.
@@ -51,14 +45,13 @@ impl Closer {
             schedules: Vec::new(),
             to_visit: Vec::new(),
             dropped: Vec::new(),
-            spares: Vec::new(),
             unanswered: false,
             starting: true,
             published_lease: Default::default(),
         }
     }
 
-    pub(super) fn start(&mut self, replicas: Vec<ReplicaId>) {
+    pub(super) fn start(&mut self, replicas: Vec<Visit>) {
         self.to_visit = replicas;
     }
 
@@ -71,32 +64,33 @@ impl Closer {
         // Before any lock is taken, since the wall clock is the caller's code.
         let now = node.clock.now();
 
-        // One lock around both: a write sees the new floor, or its range is among those taken.
-        let mut queue = node.queue.lock();
+        // The floors first: a write then sees the new one, or its range is among those taken.
         self.raise_floors(tick, now);
-        let (due, urgent) = queue.take_visits();
-        queue.move_dropped_to(&mut self.dropped);
-        drop(queue);
-
-        self.to_visit.extend(urgent);
-        for due in due {
-            let schedule = &mut self.schedules[due.policy];
-            match schedule.closing {
-                Some(floor) if floor < due.at => schedule.reminders.add(due.at, due.replica),
+        self.to_visit.extend(node.queue.take_urgent());
+        node.queue.move_dropped_to(&mut self.dropped);
+        for Due { policy, at, visit } in node.queue.take_due().flatten() {
+            match self.schedules.get_mut(policy) {
+                Some(PolicySchedule { closing: Some(floor), reminders, .. }) if *floor < at => {
+                    reminders.add(at, visit);
+                }
                 // The reminders of a policy that the transport does not know would never be taken.
-                _ => self.to_visit.push(due.replica),
+                _ => self.to_visit.push(visit),
             }
         }
         for schedule in &mut self.schedules {
             if let Some(floor) = schedule.closing {
                 schedule.reminders.take(floor, &mut self.to_visit);
                 if mem::take(&mut schedule.has_withheld) {
-                    self.to_visit.extend(node.withheld.lock().values().map(|&(id, _)| id));
+                    let withheld = node.withheld.lock();
+                    let visit = |(&range, &(replica, _))| Visit { range, replica };
+                    self.to_visit.extend(withheld.iter().map(visit));
                 }
             }
         }
-        // A range must not be named twice, and memory order is the fastest to visit in.
-        radsort::sort_by_key(&mut self.to_visit, |id| (!id.index(), id.serial()));
+        // In id order, which is the one that compresses, and the one that a snapshot then has too.
+        radsort::sort_by_key(&mut self.to_visit, |visit| !visit.range.0);
+        // A range must not be named twice. Its removed replicas may lie between its repeats.
+        self.to_visit.chunk_by_mut(|a, b| a.range == b.range).for_each(<[_]>::sort_unstable);
         self.to_visit.dedup();
         self.unanswered = true;
         let mut status = node.status.lock();
@@ -112,14 +106,13 @@ impl Closer {
         self.publish_shared_lease(&mut reply);
         // Drops go first, or one could undo the declaration of a range that has been opened again.
         if self.dropped.is_empty() && !self.to_visit.is_empty() {
-            let batch = take_last(&mut self.to_visit, batch);
+            let (node, mut batch) = (self.node.clone(), take_last(&mut self.to_visit, batch));
+            batch.reverse();
             reply.inactive.reserve(batch.len());
-            for ids in batch.rchunks(PREFETCH) {
-                self.prefetch(ids);
-                ids.iter().rev().for_each(|&id| self.visit(id, &mut reply));
-            }
+            fetch_ahead(&batch, |visit| visit.replica.index(), |slot| node.fetch_replica(slot))
+                .for_each(|&visit| self.visit(&node, visit, &mut reply));
             // A range that was removed before its visit may have had a write below the new floor.
-            self.node.queue.lock().move_dropped_to(&mut self.dropped);
+            self.node.queue.move_dropped_to(&mut self.dropped);
         }
         // The timestamps go last, since they close every range that has not been named by then.
         if self.to_visit.is_empty() && self.dropped.is_empty() {
@@ -158,39 +151,28 @@ impl Closer {
         }
     }
 
-    /// Taking a lock makes the processor wait for that range's memory. Peeking at many first lets
-    /// it fetch them all at once. A replica spans cache lines, and the next one's lock is in its last.
-    fn prefetch(&self, ids: &[ReplicaId]) {
-        let slots = ids.iter().flat_map(|id| [id.index(), id.index() + 1]);
-        black_box(
-            slots
-                .filter_map(|slot| self.node.replicas.peek(slot))
-                .filter(|slot| slot.is_locked())
-                .count(),
-        );
-    }
-
-    fn visit(&mut self, id: ReplicaId, reply: &mut TickReply) {
-        let mut slot = self.node.replicas.get(id.index()).lock();
+    fn visit(&mut self, node: &NodeState, visit: Visit, reply: &mut TickReply) {
+        let Visit { range, replica: id } = visit;
+        let mut slot = node.replicas.get(id.index()).lock();
         let Some(replica) = slot.as_mut().filter(|replica| replica.is(id)) else { return };
         // The list changes only under the replica's lock, so that a removal leaves nothing in it.
         if replica.is_withheld() {
-            self.node.withheld.lock().remove(&replica.range());
+            node.withheld.lock().remove(&range);
         }
         if self.starting {
             replica.forget_published();
         }
         // The range may have been given a new policy since the tick began.
         if replica.policy().index >= self.schedules.len() {
-            add_schedules(&mut self.schedules, &self.node.policies.lock());
+            add_schedules(&mut self.schedules, &node.policies.lock());
         }
         let schedule = &mut self.schedules[replica.policy().index];
-        if let Some(at) = replica.visit(id, schedule.closing, reply) {
-            schedule.reminders.add(at, id);
+        if let Some(at) = replica.visit(visit, schedule.closing, reply) {
+            schedule.reminders.add(at, visit);
         }
-        self.spares.extend(replica.take_idle_activity());
+        replica.return_idle_activity(&node.queue);
         if replica.is_withheld() {
-            self.node.withheld.lock().insert(replica.range(), (id, schedule.policy.clone()));
+            node.withheld.lock().insert(range, (id, schedule.policy.clone()));
             // A logger is the caller's code.
             drop(slot);
             if !mem::replace(&mut schedule.has_withheld, true) {
@@ -211,7 +193,6 @@ impl Closer {
             });
         reply.closed = closed.collect();
         (self.unanswered, self.starting) = (false, false);
-        let _freed_after_unlocking = self.node.queue.lock().restock(&mut self.spares);
     }
 }
 

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
-use closedts_receiver::ReplicaId;
 use closedts_wire::Timestamp;
+
+use crate::queue::Visit;
 
 /// A page holds about a millisecond.
 const PAGE_BITS: u32 = 20;
@@ -10,18 +11,18 @@ const PAGE_BITS: u32 = 20;
 /// into pages, which is much cheaper than a heap.
 #[derive(Default)]
 pub(super) struct Reminders {
-    pages: BTreeMap<u64, Vec<(Timestamp, ReplicaId)>>,
+    pages: BTreeMap<u64, Vec<(Timestamp, Visit)>>,
 }
 
 impl Reminders {
-    pub(super) fn add(&mut self, at: Timestamp, replica: ReplicaId) {
-        self.pages.entry(at.0 >> PAGE_BITS).or_default().push((at, replica));
+    pub(super) fn add(&mut self, at: Timestamp, visit: Visit) {
+        self.pages.entry(at.0 >> PAGE_BITS).or_default().push((at, visit));
     }
 
     /// Moves the reminders at or below `floor` to `due`.
-    pub(super) fn take(&mut self, floor: Timestamp, due: &mut Vec<ReplicaId>) {
+    pub(super) fn take(&mut self, floor: Timestamp, due: &mut Vec<Visit>) {
         let emptied = self.pages.extract_if(..=floor.0 >> PAGE_BITS, |_, page| {
-            due.extend(page.extract_if(.., |(at, _)| *at <= floor).map(|(_, replica)| replica));
+            due.extend(page.extract_if(.., |(at, _)| *at <= floor).map(|(_, visit)| visit));
             page.is_empty()
         });
         emptied.for_each(drop);

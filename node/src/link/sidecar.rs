@@ -21,7 +21,7 @@ use closedts_wire::{
     grpc, limits,
 };
 use tokio::sync::{Notify, mpsc};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{
     Code, Streaming,
     transport::{Channel, Endpoint},
@@ -89,7 +89,9 @@ impl Conversation for Sidecar {
         let (replies, outgoing) = mpsc::channel(1);
         let ticks = SenderClient::new(channel).publish(ReceiverStream::new(outgoing)).await?;
         let (reports, outgoing) = mpsc::channel(1);
-        let acks = receiver.report(ReceiverStream::new(outgoing)).await?;
+        let on_request = api::ReplicaReport { on_request: true, ..Default::default() };
+        let outgoing = tokio_stream::once(on_request).chain(ReceiverStream::new(outgoing));
+        let acks = receiver.report(outgoing).await?;
         let updates = receiver.follow(api::FollowRequest {}).await?;
         if !node.0.is_contested() {
             info!("attached to the sidecar");
@@ -98,15 +100,15 @@ impl Conversation for Sidecar {
 
         // Each channel holds one message, so a long answer or report yields after every batch, and
         // what is listed above it goes first.
-        let ticked = Notify::new();
+        let may_report = Notify::new();
         tokio::select! {
             biased;
             failed = attach_call.compare_clocks(driver) => failed,
-            failed = answer_ticks(driver, ticks.into_inner(), replies, &ticked) => failed,
+            failed = answer_ticks(driver, ticks.into_inner(), replies, &may_report) => failed,
             failed = copy_table(driver, updates.into_inner()) => failed,
-            failed = drain(acks.into_inner()) => failed,
+            failed = take_requests(driver, acks.into_inner(), &may_report) => failed,
             failed = send_audit(node, driver, receiver) => failed,
-            failed = send_reports(driver, reports, &ticked) => failed,
+            failed = send_reports(driver, reports, &may_report) => failed,
         }
     }
 
@@ -173,7 +175,7 @@ async fn answer_ticks(
     driver: &RefCell<Driver>,
     mut ticks: Streaming<api::Tick>,
     replies: mpsc::Sender<api::Promise>,
-    ticked: &Notify,
+    may_report: &Notify,
 ) -> Result<Infallible, Failure> {
     let poll_reply = || driver.borrow_mut().poll_reply();
     loop {
@@ -183,18 +185,18 @@ async fn answer_ticks(
             // If the call has ended, the next read says why.
             _ = replies.send(reply.into()).await;
         }
-        ticked.notify_one();
+        may_report.notify_one();
     }
 }
 
 async fn send_reports(
     driver: &RefCell<Driver>,
     reports: mpsc::Sender<api::ReplicaReport>,
-    ticked: &Notify,
+    may_report: &Notify,
 ) -> Result<Infallible, Failure> {
     let poll_report = || driver.borrow_mut().poll_report();
     loop {
-        ticked.notified().await;
+        may_report.notified().await;
         while let Some(report) = poll_report() {
             reports.send(report.into()).await.map_err(|_| Failure::Ended)?;
         }
@@ -236,9 +238,16 @@ async fn copy_table(
     }
 }
 
-async fn drain(mut acks: Streaming<api::ReportAck>) -> Result<Infallible, Failure> {
+async fn take_requests(
+    driver: &RefCell<Driver>,
+    mut acks: Streaming<api::ReportAck>,
+    may_report: &Notify,
+) -> Result<Infallible, Failure> {
     loop {
-        next(&mut acks).await?;
+        if let Some(request) = next(&mut acks).await?.request {
+            driver.borrow_mut().handle_report_request(&request.into());
+            may_report.notify_one();
+        }
     }
 }
 

@@ -63,7 +63,7 @@ impl Range {
                 LeaseKind::PerRange(_) => until,
                 LeaseKind::Shared { .. } => Timestamp::NONE,
             };
-            Ok(replica.command(Action::Renew { expiration }))
+            Ok(replica.command(self.id, Action::Renew { expiration }))
         })
     }
 
@@ -176,6 +176,9 @@ impl Range {
         takeover: bool,
     ) -> Command {
         // Under the lock, the last reading covers every write's local timestamp, and no fenced one.
-        replica.command(Action::NewLease { lease, floor, start: self.node.clock.last(), takeover })
+        replica.command(
+            self.id,
+            Action::NewLease { lease, floor, start: self.node.clock.last(), takeover },
+        )
     }
 }

@@ -22,7 +22,7 @@ impl Range {
             let closed = Some(closed)
                 .filter(|&closed| closed > replica.applied().closed)
                 .unwrap_or_default();
-            Ok(replica.propose(Operation::Split { right, floor }, floor.next(), closed))
+            Ok(replica.propose(self.id, Operation::Split { right, floor }, floor.next(), closed))
         })
     }
 
@@ -67,7 +67,7 @@ impl Range {
                 time: right.lease_start,
             };
             let floor = self.hold_at_floor(replica, now)?;
-            Ok(replica.propose(merge, floor.next(), Timestamp::NONE))
+            Ok(replica.propose(self.id, merge, floor.next(), Timestamp::NONE))
         })
     }
 
@@ -75,7 +75,7 @@ impl Range {
     pub fn abort_merge(&self) -> Result<Command, Unavailable> {
         self.with_now(|replica, now| {
             self.leads_anytime(replica, now)?;
-            Ok(replica.propose(Operation::AbortMerge, Timestamp::MAX, Timestamp::NONE))
+            Ok(replica.propose(self.id, Operation::AbortMerge, Timestamp::MAX, Timestamp::NONE))
         })
     }
 
@@ -89,7 +89,7 @@ impl Range {
             if !own.outlived(freeze, neighbour.shape) {
                 return Err(MergeError::MayStillApply);
             }
-            Ok(replica.propose(Operation::Thaw, Timestamp::MAX, Timestamp::NONE))
+            Ok(replica.propose(self.id, Operation::Thaw, Timestamp::MAX, Timestamp::NONE))
         })
     }
 

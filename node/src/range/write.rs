@@ -64,7 +64,7 @@ impl Range {
     pub fn supersede(&self) -> Result<Command, Unavailable> {
         self.with_now(|replica, now| {
             self.holds(replica, now)?;
-            Ok(replica.propose(Operation::Supersede, Timestamp::MAX, Timestamp::NONE))
+            Ok(replica.propose(self.id, Operation::Supersede, Timestamp::MAX, Timestamp::NONE))
         })
     }
 
@@ -154,7 +154,7 @@ impl Write<'_> {
             self.check_unchanged(replica)?;
             range.leads_anytime(replica, *local_timestamp)?;
             let close_up_to = carry.then(|| range.closing_limit(replica));
-            Ok(replica.propose_write(&mut tracked, *timestamp, close_up_to, &mut woken))
+            Ok(replica.propose_write(range.id, &mut tracked, *timestamp, close_up_to, &mut woken))
         });
         // A write that was refused is still tracked, and is released as it drops.
         self.tracked = tracked;

@@ -13,10 +13,6 @@ impl Replica {
         let is_closing = matches!(self.published, Published::Inactive | Published::WriteInFlight);
         let may_close = self.lease_state == LeaseState::Held && !self.is_frozen();
         let invariants = [
-            (
-                "the unsettled count equals the evaluating writes plus the proposed ones",
-                self.unsettled as usize == evaluating.len() + proposed.len(),
-            ),
             ("proposed LAIs rise, and are above the applied one", lais.is_sorted_by(|a, b| a < b)),
             ("only the leaseholder has proposals", proposed.is_empty() || self.is_led_here()),
             (
@@ -37,7 +33,7 @@ impl Replica {
             ),
             (
                 "a read waits only while a write is unsettled",
-                readers.is_empty() || self.unsettled > 0,
+                readers.is_empty() || !evaluating.is_empty() || !proposed.is_empty(),
             ),
             (
                 "nothing is served while a snapshot is open",
@@ -65,12 +61,6 @@ mod tests {
         let id = leaseholder.node.0.table.replica(leaseholder.range.id()).unwrap();
         corrupt(leaseholder.node.0.replicas.get(id.index()).lock().as_mut().unwrap());
         leaseholder.driver.check_invariants();
-    }
-
-    #[test]
-    #[should_panic = "range 7 breaks an invariant: the unsettled count"]
-    fn a_miscounted_write_is_caught() {
-        check_after(|replica| replica.unsettled = 0);
     }
 
     #[test]

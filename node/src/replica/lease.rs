@@ -91,7 +91,8 @@ impl Replica {
         // Closing stops before the floor is read, so that the floor covers all that was ever closed.
         self.request_visit(queue);
         let floor = self.write_floor();
-        self.propose(Operation::Freeze { left, floor, time }, Timestamp::MAX, Timestamp::NONE)
+        let freeze = Operation::Freeze { left, floor, time };
+        self.propose(queue.visit.range, freeze, Timestamp::MAX, Timestamp::NONE)
     }
 
     /// Whether the transport should have the range.

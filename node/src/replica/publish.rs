@@ -6,10 +6,12 @@
 use std::mem;
 
 use closedts_receiver::ReplicaId;
-use closedts_wire::{ActiveRange, Declaration, LeaseId, Promise, Reason, TickReply, Timestamp};
+use closedts_wire::{
+    ActiveRange, Declaration, LeaseId, Promise, RangeId, Reason, TickReply, Timestamp,
+};
 
 use super::{LeaseState, Replica};
-use crate::replicated::LeaseKind;
+use crate::{queue::Visit, replicated::LeaseKind};
 
 /// What the transport was last told.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,25 +74,21 @@ impl Replica {
     /// Returns when to visit again, unless the range already has that reminder or needs none.
     pub(crate) fn visit(
         &mut self,
-        id: ReplicaId,
+        Visit { range, replica: id }: Visit,
         closing: Option<Timestamp>,
         reply: &mut TickReply,
     ) -> Option<Timestamp> {
         let due_fell =
             mem::replace(&mut self.next_visit, NextVisit::WhenDue) == NextVisit::QueuedAndDueFell;
         let Some(closing) = closing.filter(|_| self.is_led_here()) else {
-            self.withdraw(reply);
+            self.withdraw(range, reply);
             return self.set_due(Timestamp::MAX);
         };
-        self.declare(id, reply);
+        self.declare(range, id, reply);
         if let Some((published, reason)) = self.why_stopped() {
             // No promise: the command that stopped it carries a floor, and nothing may pass that.
             if mem::replace(&mut self.published, published) != published {
-                reply.active.push(ActiveRange {
-                    range: self.range,
-                    reason,
-                    promise: Promise::default(),
-                });
+                reply.active.push(ActiveRange { range, reason, promise: Promise::default() });
             }
             // Whatever ends the stop asks for a visit.
             return self.set_due(Timestamp::MAX);
@@ -103,9 +101,9 @@ impl Replica {
         if closing < oldest {
             // Every write at or below `closing` has applied, and the floor keeps new ones above it.
             self.published = Published::Inactive;
-            reply.inactive.push((self.range, self.applied.lai));
+            reply.inactive.push((range, self.applied.lai));
         } else {
-            self.publish_below(oldest, reply);
+            self.publish_below(range, oldest, reply);
         }
         self.set_due(oldest)
     }
@@ -125,15 +123,15 @@ impl Replica {
         self.is_frozen().then_some((Published::Frozen, Reason::Frozen))
     }
 
-    fn withdraw(&mut self, reply: &mut TickReply) {
+    fn withdraw(&mut self, range: RangeId, reply: &mut TickReply) {
         if self.published.is_declared() {
-            reply.dropped.push(self.range);
+            reply.dropped.push(range);
         }
         self.published = if self.is_led_here() { Published::Withheld } else { Published::Nothing };
     }
 
     /// Tells the transport the range's lease and settings, as far as it lacks them.
-    fn declare(&mut self, id: ReplicaId, reply: &mut TickReply) {
+    fn declare(&mut self, range: RangeId, id: ReplicaId, reply: &mut TickReply) {
         let undeclared = !self.published.is_declared() || self.published == Published::Outdated;
         if !mem::take(&mut self.renewed) && !undeclared {
             return;
@@ -147,21 +145,17 @@ impl Replica {
         };
         if undeclared {
             let settings = self.settings.declared.clone();
-            reply.declared.push(Declaration { range: self.range, lease, settings });
+            reply.declared.push(Declaration { range, lease, settings });
         }
     }
 
     /// Without a promise of its own, a lead range that is always being written would never close.
-    fn publish_below(&mut self, oldest: Timestamp, reply: &mut TickReply) {
+    fn publish_below(&mut self, range: RangeId, oldest: Timestamp, reply: &mut TickReply) {
         let promise = Promise { lai: self.applied.lai, closed: oldest.previous() };
         let published = mem::replace(&mut self.published, Published::WriteInFlight);
         let promised = mem::replace(&mut self.activity().promised, promise);
         if (published, promised) != (Published::WriteInFlight, promise) {
-            reply.active.push(ActiveRange {
-                range: self.range,
-                reason: Reason::WriteInFlight,
-                promise,
-            });
+            reply.active.push(ActiveRange { range, reason: Reason::WriteInFlight, promise });
         }
     }
 

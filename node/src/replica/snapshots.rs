@@ -23,7 +23,7 @@ impl Replica {
     /// Stops serving as leaseholder, and has the transport told. Returns the snapshot's number.
     pub(crate) fn begin_snapshot(&mut self, queue: QueueHandle<'_>) -> u32 {
         self.installing = true;
-        queue.lock().push_removed(self.range);
+        self.end_reports(queue);
         let snapshots = self.activity().snapshots.get_or_insert_default();
         snapshots.begun += 1;
         snapshots.open += 1;
@@ -47,8 +47,7 @@ impl Replica {
         // While another is open, it may be replacing the data. If the newest was dropped, it may
         // have replaced half.
         let newest = overlapping.take_if(|snapshots| snapshots.open == 0)?.newest?;
-        // A report that was queued meanwhile may have been skipped.
-        (self.installing, self.report_queued) = (false, false);
+        self.installing = false;
         // The one that was finished last wrote the data last.
         Some(state.cloned().unwrap_or(newest))
     }

@@ -4,12 +4,12 @@
 //! adopts a state in which it has applied or never can. In both it is *unsettled*, and holds closing back.
 
 use closedts_receiver::Woken;
-use closedts_wire::{Lai, Timestamp};
+use closedts_wire::{Lai, RangeId, Timestamp};
 
 use super::{Activity, NextVisit, Replica};
 use crate::{
     Command,
-    queue::{Due, QueueHandle},
+    queue::{Due, LaneId, QueueHandle},
     replicated::{Action, Operation, Ordered},
     tracker::Tracked,
 };
@@ -43,8 +43,7 @@ impl Replica {
             unmoved => unmoved,
         };
         // Under the same lock as the reservation, so that the visit which that asked for sees the write.
-        self.unsettled += 1;
-        (at, self.activity().evaluating.track(at))
+        (at, self.borrow_activity(queue.queue).evaluating.track(at))
     }
 
     /// Gives an evaluating write a timestamp of its own above `version`. It stays tracked at its old
@@ -57,7 +56,6 @@ impl Replica {
     #[inline]
     pub(crate) fn release_write(&mut self, tracked: &mut Option<Tracked>, woken: &mut Woken) {
         if let Some(tracked) = tracked.take() {
-            self.unsettled -= 1;
             self.activity().evaluating.release(tracked);
             self.wake_readers(woken);
         }
@@ -68,6 +66,7 @@ impl Replica {
     #[inline]
     pub(crate) fn propose_write(
         &mut self,
+        range: RangeId,
         tracked: &mut Option<Tracked>,
         at: Timestamp,
         close_up_to: Option<Timestamp>,
@@ -78,7 +77,7 @@ impl Replica {
         let closed = close_up_to.map_or(Timestamp::NONE, |limit| self.carry(limit));
         let activity = self.activity();
         activity.newest_proposed = activity.newest_proposed.max(at);
-        self.propose(Operation::Write(at), at, closed)
+        self.propose(range, Operation::Write(at), at, closed)
     }
 
     /// Takes the next LAI. Until the command is settled, nothing at or above `holds` is closed.
@@ -86,20 +85,18 @@ impl Replica {
     #[inline]
     pub(crate) fn propose(
         &mut self,
+        range: RangeId,
         operation: Operation,
         holds: Timestamp,
         closed: Timestamp,
     ) -> Command {
         let lai = Lai(self.last_proposed_lai().0 + 1);
         let reshapes = matches!(operation, Operation::Split { .. } | Operation::Merge { .. });
-        self.unsettled += 1;
         self.activity().proposed.push_back(Proposal { lai, at: holds, reshapes });
-        self.command(Action::Ordered(Ordered {
-            lai,
-            generation: self.generation,
-            closed,
-            operation,
-        }))
+        self.command(
+            range,
+            Action::Ordered(Ordered { lai, generation: self.generation, closed, operation }),
+        )
     }
 
     /// Returns the floor, and makes the range due as a write just above it would. Under the same
@@ -121,7 +118,7 @@ impl Replica {
 
     /// No unsettled write is below this.
     pub(super) fn oldest_unsettled(&self) -> Timestamp {
-        self.activity.as_ref().filter(|_| self.unsettled > 0).map_or(Timestamp::MAX, |activity| {
+        self.activity.as_ref().map_or(Timestamp::MAX, |activity| {
             let evaluating = activity.evaluating.bound();
             activity.proposed.iter().fold(evaluating, |oldest, proposal| oldest.min(proposal.at))
         })
@@ -145,17 +142,13 @@ impl Replica {
     #[inline(never)]
     fn make_due(&mut self, wanted: Timestamp, queue: QueueHandle<'_>) -> Timestamp {
         if self.due == Timestamp::MAX {
-            let mut locked = queue.lock();
-            // The floor is read again under the queue's lock: a tick has raised it, or will see `due`.
+            let id = LaneId::of_this_thread();
+            let mut lane = queue.queue.lane(id);
+            // The floor is read again under the lane's lock: a tick has raised it, or will see `due`.
             self.due = self.above_floor(wanted);
-            locked.push_due(Due {
-                policy: self.policy().index,
-                at: self.due,
-                replica: queue.replica,
-            });
-            let spare = self.activity.is_none().then(|| locked.pop_spare()).flatten();
-            drop(locked);
-            self.activity = self.activity.take().or(spare.map(Activity::reuse));
+            lane.push_due(Due { policy: self.policy().index, at: self.due, visit: queue.visit });
+            // While the lock is held anyway.
+            self.borrow_activity_from(&mut lane, id);
             return self.due;
         }
         // The reminder that is out is too late. One visit replaces it, however often `due` falls.

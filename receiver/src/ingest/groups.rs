@@ -134,7 +134,7 @@ impl Groups {
         }
         let policy = policy.to_owned();
         let group = Group { sender, id: id.unwrap_or_default(), policy, ..Group::default() };
-        let slot = GroupSlot(self.slots.insert(group) as u32);
+        let slot = GroupSlot(self.slots.insert(group) as u16);
         table.set_group_closed(slot, Timestamp::NONE);
         self.live.insert((sender, id), slot);
         Ok(slot)

@@ -62,6 +62,12 @@ impl Word {
     fn following(self) -> Following {
         Following(self.0 & FOLLOWING_MASK)
     }
+
+    #[inline]
+    fn group(self) -> Option<GroupSlot> {
+        let Following(group) = self.following();
+        (group < Following::ASK_ENTRY.0).then_some(GroupSlot(group as u16))
+    }
 }
 
 impl Default for Cell {
@@ -71,32 +77,28 @@ impl Default for Cell {
 }
 
 impl Cell {
-    /// The closed timestamp of this serial's replica, or `None` if the entry must be asked.
+    /// The closed timestamp of the replica, if `is_wanted` accepts its serial and the entry need not be
+    /// asked. What `is_wanted` reads of the slot is read while that replica has it.
     ///
     /// A member leaves its group before the group's timestamp moves. So if the word is the same
     /// after the timestamp is read, the timestamp was promised at the member's LAI.
     #[inline(always)]
     pub(super) fn read(
         &self,
-        serial: u32,
+        is_wanted: impl FnOnce(u32) -> bool,
         group_closed: impl Fn(GroupSlot) -> Timestamp,
     ) -> Option<Timestamp> {
-        let mut word = self.word();
-        while word.serial() == serial && word.following().0 < Following::ASK_ENTRY.0 {
-            let closed = group_closed(GroupSlot(word.following().0 as u32)).max(self.settled());
-            if std::mem::replace(&mut word, self.word()) == word {
-                return Some(closed);
-            }
-        }
-        None
+        let word = self.word();
+        let group = word.group().filter(|_| is_wanted(word.serial()))?;
+        let closed = group_closed(group).max(self.settled());
+        (self.word() == word).then_some(closed)
     }
 
     /// The group that this serial's replica follows and its settled timestamp, unless the entry must
     /// be asked. They may be from two moments, so the caller must be told of changes.
     pub(super) fn group_and_settled(&self, serial: u32) -> Option<(GroupSlot, Timestamp)> {
         let word = self.word();
-        let follows = word.serial() == serial && word.following().0 < Following::ASK_ENTRY.0;
-        follows.then(|| (GroupSlot(word.following().0 as u32), self.settled()))
+        word.group().filter(|_| word.serial() == serial).map(|group| (group, self.settled()))
     }
 
     /// To tell whether a change under the entry's lock has changed anything.
@@ -175,7 +177,11 @@ mod tests {
     #[test]
     fn the_version_wraps_without_touching_the_serial() {
         let cell = Cell::default();
-        (0..3 << VERSION_BITS).for_each(|n| cell.follow(Following::group(GroupSlot(1 + n % 2))));
-        assert_eq!(cell.read(0, |group| Timestamp(group.0.into())), Some(Timestamp(2)));
+        let groups = [1, 2].map(GroupSlot).into_iter().cycle().take(3 << VERSION_BITS);
+        groups.for_each(|group| cell.follow(Following::group(group)));
+        assert_eq!(
+            cell.read(|serial| serial == 0, |group| Timestamp(group.0.into())),
+            Some(Timestamp(2))
+        );
     }
 }

@@ -8,7 +8,7 @@ const KEPT_PROMISES: usize = 4;
 
 /// A group's place in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct GroupSlot(pub(crate) u32);
+pub(crate) struct GroupSlot(pub(crate) u16);
 
 impl GroupSlot {
     /// A group with no members, whose timestamp is always none.
@@ -16,7 +16,7 @@ impl GroupSlot {
 }
 
 /// What one sender says about a range now.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Claim {
     /// For an active range, a group of the sender's that has no timestamp.
     pub(crate) group: GroupSlot,
@@ -40,13 +40,23 @@ impl Claim {
     }
 }
 
-/// Whether the node has a replica, and the LAI that it has applied.
-#[derive(Clone, Copy, Default)]
+/// Whether the node has a replica.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Presence {
     #[default]
     Absent,
-    Suspended(Lai),
-    Serving(Lai),
+    Suspended,
+    Serving,
+}
+
+/// Which promises are kept for a range that has no replica in the table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Keeping {
+    /// As many as for a replica that trails, since one may be reported at any LAI.
+    #[default]
+    Several,
+    /// The newest. It is for a store whose own copy of the table keeps the ones that it needs.
+    Newest,
 }
 
 /// All that is known about one range.
@@ -54,6 +64,8 @@ pub(super) enum Presence {
 pub(crate) struct Entry {
     pub(crate) range: RangeId,
     pub(super) presence: Presence,
+    /// 0 while there is no replica.
+    pub(super) applied: Lai,
     /// At most one from each sender.
     pub(crate) claims: Few<Claim>,
     /// Promises that no longer move. Both LAI and timestamp rise along the list.
@@ -61,17 +73,23 @@ pub(crate) struct Entry {
     pub(super) waiters: Option<Box<Waiters>>,
 }
 
-const _: () = assert!(size_of::<Entry>() <= 72, "there is one for each range");
-
 impl Entry {
+    #[inline]
+    pub(super) fn new(range: RangeId) -> Self {
+        Self { range, ..Self::default() }
+    }
+
     /// Keeps a promise, unless another makes it worthless.
-    pub(crate) fn keep(&mut self, new: Promise) {
+    #[inline]
+    pub(crate) fn keep(&mut self, new: Promise, keeping: Keeping) {
         let is_as_good = |old: &Promise| old.lai <= new.lai && old.closed >= new.closed;
         if new.closed == Timestamp::NONE || self.kept.iter().any(is_as_good) {
             return;
         }
-        let usable = Some(new.lai) <= self.applied();
-        let is_worse = |old: &Promise| old.closed <= new.closed && (usable || old.lai >= new.lai);
+        let displaces_older =
+            self.applied().map_or(keeping == Keeping::Newest, |applied| new.lai <= applied);
+        let is_worse =
+            |old: &Promise| old.closed <= new.closed && (displaces_older || old.lai >= new.lai);
         while let Some(worse) = self.kept.iter().position(is_worse) {
             self.kept.remove(worse);
         }
@@ -97,30 +115,31 @@ impl Entry {
 
     #[inline]
     pub(super) fn apply(&mut self, lai: Lai) {
-        self.presence = Presence::Serving(self.applied().unwrap_or_default().max(lai));
+        (self.presence, self.applied) = (Presence::Serving, self.applied.max(lai));
     }
 
     pub(super) fn suspend(&mut self) {
-        if let Presence::Serving(applied) = self.presence {
-            self.presence = Presence::Suspended(applied);
-        }
+        self.presence = Presence::Suspended;
+    }
+
+    pub(super) fn remove_replica(&mut self) {
+        (self.presence, self.applied) = Default::default();
+    }
+
+    #[inline]
+    pub(super) fn has_replica(&self) -> bool {
+        self.presence != Presence::Absent
     }
 
     #[inline]
     fn applied(&self) -> Option<Lai> {
-        match self.presence {
-            Presence::Absent => None,
-            Presence::Suspended(applied) | Presence::Serving(applied) => Some(applied),
-        }
+        self.has_replica().then_some(self.applied)
     }
 
     /// The applied LAI, if there is a replica that can serve.
     #[inline]
     pub(super) fn serving(&self) -> Option<Lai> {
-        match self.presence {
-            Presence::Serving(applied) => Some(applied),
-            _ => None,
-        }
+        (self.presence == Presence::Serving).then_some(self.applied)
     }
 
     /// The groups whose timestamp the replica can serve.
@@ -131,10 +150,6 @@ impl Entry {
     }
 
     pub(super) fn is_vacant(&self) -> bool {
-        matches!(self.presence, Presence::Absent) && self.claims.is_empty()
-    }
-
-    pub(super) fn reuse_for(&mut self, range: RangeId) {
-        *self = Self { range, ..Self::default() };
+        !self.has_replica() && self.claims.is_empty()
     }
 }

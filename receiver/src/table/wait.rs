@@ -40,10 +40,10 @@ impl Table {
     }
 
     pub(super) fn ring_alarms(&self, group: GroupSlot, closed: Timestamp) {
-        let alarms = self.alarms.get(group.0);
+        let alarms = self.alarms.get(group.0.into());
         let rung: Vec<_> = alarms.lock().extract_if(..=(closed, u32::MAX), |_| true).collect();
         for (_, slot) in rung {
-            self.update_slot(slot, |_| ());
+            self.update_slot(slot, |_| true, |_| ());
         }
     }
 
@@ -52,7 +52,7 @@ impl Table {
     pub(super) fn disarm(&self, slot: u32, entry: &Entry) {
         if let Some(awaited) = entry.least_awaited() {
             for group in entry.usable_groups() {
-                self.alarms.get(group.0).lock().remove(&(awaited, slot));
+                self.alarms.get(group.0.into()).lock().remove(&(awaited, slot));
             }
         }
     }
@@ -65,7 +65,7 @@ impl Table {
             if entry.serving().is_some() { Woken::default() } else { entry.end_watches() };
         while let Some(awaited) = entry.least_awaited() {
             for group in entry.usable_groups() {
-                self.alarms.get(group.0).lock().insert((awaited, slot));
+                self.alarms.get(group.0.into()).lock().insert((awaited, slot));
             }
             // Read after the alarm is set: a tick is either seen here, or sees the alarm.
             let reached = match self.replica_in(slot) {

@@ -1,7 +1,5 @@
 //! Applies one reply of the store's. Validation has made sure that every named range exists.
 
-use std::hint::black_box;
-
 use closedts_wire::{
     ActiveRange, Declaration, Delta, GroupId, Lai, Promise, RangeId, Reason, Timestamp,
 };
@@ -11,11 +9,11 @@ use crate::{
     groups::{Group, GroupIndex, GroupState, PolicyIndex},
     leases::CohortId,
     routing::{Routes, Statement},
-    validate::ValidReply,
+    validate::{Inactive, ValidReply},
 };
 
-/// Ranges whose memory is fetched together.
-const FETCHED_TOGETHER: usize = 128;
+/// Room that is not given back after many ranges have been active at once.
+const KEPT_ROOM: usize = 1 << 12;
 
 struct Step<'a> {
     ranges: &'a mut Ranges,
@@ -63,15 +61,18 @@ impl Ranges {
         step.advance_groups();
 
         reply.active.into_iter().for_each(|active| step.activate(active));
-        reply.inactive.chunks(FETCHED_TOGETHER).for_each(|ranges| step.deactivate_all(ranges));
+        reply.inactive.into_iter().for_each(|inactive| step.deactivate(inactive));
         affected.into_iter().for_each(|slot| step.review(slot));
-        declared.into_iter().for_each(|range| step.review(step.ranges.slots[&range]));
+        declared.into_iter().for_each(|range| step.review(step.slot_of(range)));
 
         let Step { common, routes, .. } = step;
         let given = self.groups.policies().map(|(policy, _)| self.groups.policy_closed(policy));
         self.leases.forget_unused(
             given.filter(|&closed| closed != Timestamp::NONE).min().unwrap_or_default(),
         );
+        if self.kept.len() < self.kept.capacity() / 8 {
+            self.kept.shrink_to(self.kept.len().max(KEPT_ROOM));
+        }
         (common, routes)
     }
 }
@@ -99,9 +100,9 @@ impl Step<'_> {
 
     /// The range's cohort, if that has grown large enough for a group of its own and can have one.
     fn large_cohort(&mut self, range: RangeId, own_group: usize) -> Option<CohortId> {
-        let id = self.ranges.ranges[self.ranges.slots[&range] as usize].cohort;
+        let id = self.ranges.cohort_of(self.slot_of(range));
         let cohort = self.ranges.leases.cohort(id)?;
-        let is_large = cohort.own_group.is_none() && cohort.ranges.len() >= own_group;
+        let is_large = cohort.own_group().is_none() && cohort.size() >= own_group;
         (is_large && self.is_covered(id) && self.ranges.groups.has_room_for(id.policy))
             .then_some(id)
     }
@@ -112,17 +113,17 @@ impl Step<'_> {
         let is_covered = self.is_covered(id);
         let Ranges { leases, groups, .. } = self.ranges;
         let Some(cohort) = leases.cohort(id) else { return Vec::new() };
-        let (index, affected) = match cohort.own_group {
+        let (index, affected) = match cohort.own_group() {
             Some(index) if is_covered => {
                 (index, std::mem::take(&mut groups[index].waiting).into_iter().collect())
             }
             Some(index) => (index, Vec::new()),
             None => {
-                let wants_one = is_covered && cohort.ranges.len() >= own_group;
-                cohort.own_group = wants_one.then(|| groups.allocate(id.policy)).flatten();
-                match cohort.own_group {
-                    Some(index) => (index, cohort.ranges.to_vec()),
-                    None => return cohort.ranges.to_vec(),
+                let wants_one = is_covered && cohort.size() >= own_group;
+                let allocated = wants_one.then(|| groups.allocate(id.policy)).flatten();
+                match (allocated, cohort.regroup(allocated)) {
+                    (Some(index), ranges) => (index, ranges),
+                    (None, ranges) => return ranges,
                 }
             }
         };
@@ -156,8 +157,9 @@ impl Step<'_> {
 /// Ranges.
 impl Step<'_> {
     fn drop_range(&mut self, id: RangeId) {
-        if let Some(range) = self.take(id) {
-            self.routes.push(id, &range.settings, Statement::Removed);
+        if let Some(slot) = self.ranges.slots.find(id) {
+            self.announce(slot, Statement::Removed);
+            self.take(slot);
         }
     }
 
@@ -166,68 +168,48 @@ impl Step<'_> {
         policy: PolicyIndex,
         Declaration { range: id, lease, settings }: Declaration,
     ) -> RangeId {
-        let old = self.take(id);
-        if let Some(old) =
-            old.as_ref().filter(|old| old.settings.named_followers() != settings.named_followers())
-        {
-            self.routes.push(id, &old.settings, Statement::Removed);
-        }
-        let (lai, kept) = old.map(|old| (old.lai, old.kept)).unwrap_or_default();
-        let Ranges { slots, ranges, followers, leases, groups, .. } = self.ranges;
-        let slot = ranges.vacant_key() as u32;
-        let (cohort, position) = leases.join(slot, lease, policy, groups);
-        followers.add(slot, &settings);
-        slots.insert(id, slot);
-        ranges.insert(Range {
-            id,
-            lai,
-            kept,
-            settings,
-            cohort,
-            position,
-            status: RangeStatus::Unannounced,
+        let old = self.ranges.slots.find(id).map(|slot| {
+            let old = &self.ranges.audiences[self.ranges.slots[slot].audience].settings;
+            if old.named_followers() != settings.named_followers() {
+                self.announce(slot, Statement::Removed);
+            }
+            self.take(slot)
         });
+        let (lai, kept) = old.unwrap_or_default();
+        let Ranges { slots, audiences, followers, leases, groups, .. } = self.ranges;
+        let slot = slots.vacant();
+        let (lease, position) = leases.join(slot, lease, policy, groups);
+        followers.add(slot, &settings);
+        let (audience, status) = (audiences.join(settings, policy), RangeStatus::Unannounced);
+        slots.insert(Range { id, lai, audience, lease, position, status });
+        self.keep(slot, kept);
         id
     }
 
     fn activate(&mut self, ActiveRange { range: id, reason, promise }: ActiveRange) {
-        let slot = self.ranges.slots[&id];
+        let slot = self.slot_of(id);
         self.set_status(slot, RangeStatus::Active(reason));
         if promise.closed == Timestamp::NONE {
             return;
         }
-        let range = &mut self.ranges.ranges[slot as usize];
-        let closed = promise.closed.min(self.ranges.leases.expiration(range.cohort).previous());
-        (range.lai, range.kept) = (promise.lai, range.kept.max(closed));
+        self.ranges.slots[slot].lai = promise.lai;
+        let expiration = self.ranges.leases.expiration(self.ranges.cohort_of(slot));
+        let closed = promise.closed.min(expiration.previous());
         if closed != Timestamp::NONE {
-            self.routes.push(
-                id,
-                &range.settings,
-                Statement::Promise(Promise { closed, ..promise }),
-            );
+            self.keep(slot, closed);
+            self.announce(slot, Statement::Promise(Promise { closed, ..promise }));
         }
     }
 
-    fn deactivate_all(&mut self, named: &[(RangeId, Lai)]) {
-        // With nothing else in these two loops, the processor overlaps their cache misses.
-        let mut slots = [0; FETCHED_TOGETHER];
-        slots.iter_mut().zip(named).for_each(|(slot, (id, _))| *slot = self.ranges.slots[id]);
-        let ranges = slots[..named.len()].iter().map(|&slot| &self.ranges.ranges[slot as usize]);
-        black_box(ranges.fold(0, |any, range| any ^ range.lai.0 ^ u64::from(range.position)));
-        slots.into_iter().zip(named).for_each(|(slot, &(id, lai))| self.deactivate(slot, id, lai));
-    }
-
-    fn deactivate(&mut self, slot: u32, id: RangeId, lai: Lai) {
+    #[inline]
+    fn deactivate(&mut self, Inactive { range: id, lai, slot }: Inactive) {
+        let slot = slot.unwrap_or_else(|| self.slot_of(id));
         let status = self.inactive_status(slot);
-        let range = &mut self.ranges.ranges[slot as usize];
+        let range = &mut self.ranges.slots[slot];
         let growth = lai.0 - std::mem::replace(&mut range.lai, lai).0;
         match status {
             RangeStatus::Member(group) if status == range.status && growth > 0 => {
-                self.routes.push(
-                    id,
-                    &range.settings,
-                    Statement::Advanced(GroupId(group.into()), growth),
-                );
+                self.announce(slot, Statement::Advanced(GroupId(group.into()), growth));
             }
             _ => self.set_status(slot, status),
         }
@@ -235,7 +217,7 @@ impl Step<'_> {
 
     /// Settles a range that the reply may have left unannounced, or whose cohort has changed.
     fn review(&mut self, slot: u32) {
-        let status = match self.ranges.ranges[slot as usize].status {
+        let status = match self.ranges.slots[slot].status {
             RangeStatus::Unannounced => RangeStatus::Active(Reason::Unspecified),
             active @ RangeStatus::Active(_) => active,
             _ => self.inactive_status(slot),
@@ -244,15 +226,16 @@ impl Step<'_> {
     }
 
     /// Where the range belongs if it is inactive. It is noted if it must wait for its group.
+    #[inline]
     fn inactive_status(&mut self, slot: u32) -> RangeStatus {
-        let Range { cohort, status, .. } = self.ranges.ranges[slot as usize];
+        let (cohort, status) = (self.ranges.cohort_of(slot), self.ranges.slots[slot].status);
         let way = usize::from(cohort.policy) % self.covered.len();
         if let Some((_, group)) = self.covered[way].filter(|&(last, _)| last == cohort) {
             return RangeStatus::Member(group);
         }
         let is_covered = self.is_covered(cohort);
         let Ranges { leases, groups, .. } = self.ranges;
-        match leases.cohort(cohort).and_then(|cohort| cohort.own_group) {
+        match leases.cohort(cohort).and_then(|cohort| cohort.own_group()) {
             own if is_covered => {
                 let group = own.unwrap_or(groups.common(cohort.policy));
                 self.covered[way] = Some((cohort, group));
@@ -270,38 +253,62 @@ impl Step<'_> {
 
     /// Moves a range to a status, and announces that if it is news.
     fn set_status(&mut self, slot: u32, status: RangeStatus) {
-        let Ranges { ranges, groups, tally, .. } = self.ranges;
-        let range = &mut ranges[slot as usize];
-        let old = std::mem::replace(&mut range.status, status);
-        if old == status {
+        if self.ranges.slots[slot].status == status {
             return;
         }
-        if let RangeStatus::Member(group) = old {
-            range.kept =
-                range.kept.max(self.before.get(usize::from(group)).copied().unwrap_or_default());
-            groups[group].members -= 1;
-        }
+        let promised = self.leave_status(slot, status);
+        self.keep(slot, promised);
         if let RangeStatus::Member(group) = status {
+            let Ranges { groups, kept, .. } = self.ranges;
             groups[group].members += 1;
+            if kept.get(&slot).is_some_and(|&kept| kept <= groups[group].closed) {
+                kept.remove(&slot);
+            }
         }
-        tally.moved(range.id, (old, status), self.now);
-        if status != RangeStatus::Unannounced {
-            self.routes.push(range.id, &range.settings, range.statement());
+        self.announce(slot, self.ranges.slots[slot].statement());
+    }
+
+    /// Returns what the range was promised as a member, if it was one.
+    fn leave_status(&mut self, slot: u32, next: RangeStatus) -> Timestamp {
+        let Ranges { slots, groups, tally, .. } = self.ranges;
+        let old = std::mem::replace(&mut slots[slot].status, next);
+        tally.moved(slots[slot].id, (old, next), self.now);
+        let RangeStatus::Member(group) = old else { return Timestamp::NONE };
+        groups[group].members -= 1;
+        self.before.get(usize::from(group)).copied().unwrap_or_default()
+    }
+
+    fn keep(&mut self, slot: u32, closed: Timestamp) {
+        if closed != Timestamp::NONE {
+            let kept = self.ranges.kept.entry(slot).or_default();
+            *kept = closed.max(*kept);
         }
     }
 
-    fn take(&mut self, id: RangeId) -> Option<Range> {
-        let slot = self.ranges.slots.remove(&id)?;
-        self.set_status(slot, RangeStatus::Unannounced);
-        let Ranges { ranges, followers, leases, groups, .. } = self.ranges;
-        let range = ranges.remove(slot as usize);
-        followers.remove(slot, &range.settings);
-        if let Some(own) = leases.cohort(range.cohort).and_then(|cohort| cohort.own_group) {
+    /// Frees the slot. Returns the range's LAI, and the newest timestamp that it was promised.
+    fn take(&mut self, slot: u32) -> (Lai, Timestamp) {
+        let promised = self.leave_status(slot, RangeStatus::Unannounced);
+        let cohort = self.ranges.cohort_of(slot);
+        let Ranges { slots, kept, audiences, followers, leases, groups, .. } = self.ranges;
+        let range = slots.remove(slot);
+        followers.remove(slot, &audiences[range.audience].settings);
+        audiences.leave(range.audience);
+        if let Some(own) = leases.cohort(cohort).and_then(|cohort| cohort.own_group()) {
             groups[own].waiting.remove(slot);
         }
-        let left = leases.leave(range.cohort, range.position);
-        left.moved.into_iter().for_each(|moved| ranges[moved as usize].position = range.position);
+        let left = leases.leave(cohort, range.position);
+        left.moved.into_iter().for_each(|moved| slots[moved].position = range.position);
         left.freed_group.into_iter().for_each(|group| groups[group].state = GroupState::Spare);
-        Some(range)
+        (range.lai, kept.remove(&slot).unwrap_or_default().max(promised))
+    }
+
+    #[inline]
+    fn announce(&mut self, slot: u32, statement: Statement) {
+        let Range { id, audience, .. } = self.ranges.slots[slot];
+        self.routes.push(id, &self.ranges.audiences[audience].settings, statement);
+    }
+
+    fn slot_of(&self, id: RangeId) -> u32 {
+        self.ranges.slots.find(id).expect("validation has found it")
     }
 }

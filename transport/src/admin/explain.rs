@@ -4,7 +4,7 @@ use closedts_receiver::{Origin, Progress, Statement};
 use closedts_wire::{NodeId, Promise, RangeId, Reason, Timestamp};
 
 use super::{Explanation, Peer, Status, status::reason_name, view::span};
-use crate::transport::Parts;
+use crate::{receiving::Asked, transport::Parts};
 
 /// Three heartbeats.
 const SILENT_SECONDS: f64 = 0.6;
@@ -14,11 +14,16 @@ const STALLED_SECONDS: f64 = 0.5;
 type Cause = (&'static str, String);
 
 impl Parts {
-    pub(crate) fn explain_range(&self, range: RangeId, status: &Status) -> Explanation {
+    pub(crate) async fn explain(&self, range: RangeId) -> Explanation {
+        self.explain_once_asked(range, self.receiving.ask_store([range]).await)
+    }
+
+    pub(crate) fn explain_once_asked(&self, range: RangeId, asked: Asked) -> Explanation {
+        let status = &self.status();
         let (replica, origins) = self.receiving.describe(range);
         let leader = leader(&origins);
         let (cause, sentence) = match (replica, leader) {
-            (None, _) => no_replica(status),
+            (None, _) => no_replica(status, &asked),
             (Some(replica), Some((sender, statement))) => led(status, replica, sender, statement),
             (Some(_), None) => unled(status, !origins.is_empty()),
         };
@@ -76,7 +81,11 @@ fn origin(replica: Progress, origins: &[Origin]) -> String {
     }
 }
 
-fn no_replica(status: &Status) -> Cause {
+fn no_replica(status: &Status, asked: &Asked) -> Cause {
+    if asked.is_unanswered {
+        let sentence = "This node's store does not answer its sidecar, so its replica is unknown.";
+        return ("stalled_store", sentence.into());
+    }
     let why = if status.store_reporting {
         "its store has not reported one"
     } else {

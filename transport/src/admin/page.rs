@@ -11,7 +11,6 @@ use closedts_wire::RangeId;
 use maud::{Markup, html};
 
 use super::{
-    Status,
     html::{facts, page},
     view::{self, Section},
 };
@@ -25,6 +24,7 @@ pub(super) async fn status(
     Query(query): Query<HashMap<String, String>>,
 ) -> impl IntoResponse {
     let (status, range) = (parts.status(), query.get("range").map_or("", |range| range.trim()));
+    let answer = if range.is_empty() { Markup::default() } else { look_up(&parts, range).await };
     let body = html! {
         (facts(&view::overview(&status)))
         h2 { "Look up a range" }
@@ -32,7 +32,7 @@ pub(super) async fn status(
             label { "Range id " input name="range" value=(range) inputmode="numeric" required; }
             " " button { "Explain" }
         }
-        @if !range.is_empty() { (look_up(&parts, &status, range)) }
+        (answer)
         @for section in view::sections(&status) { (table(&section)) }
         p.note { a href="metrics" { "Metrics" } }
     };
@@ -40,15 +40,14 @@ pub(super) async fn status(
     (headers, Html(page(&format!("closedts node {}", status.node_id), body)))
 }
 
-fn look_up(parts: &Parts, status: &Status, range: &str) -> Markup {
-    match range.parse().map(|id| parts.explain_range(RangeId(id), status)) {
-        Ok(explanation) => html! {
-            p #answer .good[explanation.cause == "none"] .bad[explanation.cause != "none"] { (explanation.sentence) }
-            (facts(&view::explanation(&explanation)))
-        },
-        Err(_) => {
-            html! { p #answer .bad { "A range id is a whole number, not " q { (range) } "." } }
-        }
+async fn look_up(parts: &Parts, range: &str) -> Markup {
+    let Ok(id) = range.parse() else {
+        return html! { p #answer .bad { "A range id is a whole number, not " q { (range) } "." } };
+    };
+    let explanation = parts.explain(RangeId(id)).await;
+    html! {
+        p #answer .good[explanation.cause == "none"] .bad[explanation.cause != "none"] { (explanation.sentence) }
+        (facts(&view::explanation(&explanation)))
     }
 }
 

@@ -111,6 +111,6 @@ impl admin::admin_server::Admin for Api {
 
     async fn explain(&self, request: Request<admin::ExplainRequest>) -> Reply<admin::Explanation> {
         let range = RangeId(request.get_ref().range_id);
-        Ok(Response::new(self.parts.explain_range(range, &self.parts.status())))
+        Ok(Response::new(self.parts.explain(range).await))
     }
 }

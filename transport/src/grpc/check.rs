@@ -21,6 +21,7 @@ impl Api {
         limit_batch(request.reads.len())?;
         let wait = wait_of(request.wait)?;
         let reads = Arc::new(request.reads);
+        let _asked = self.parts.receiving.ask_store(reads.iter().map(range_of)).await;
         let mut verdicts = self.verdicts(&reads).await;
         if !wait.is_zero() && verdicts.iter().any(may_pass) {
             let _permit = self.parts.waiters.admit(reads.len())?;
@@ -35,7 +36,7 @@ impl Api {
     async fn wait_for(&self, reads: &Arc<Vec<api::Read>>, mut verdicts: Vec<api::Verdict>) {
         while verdicts.iter().any(may_pass) {
             for (read, _) in reads.iter().zip(&verdicts).filter(|(_, verdict)| may_pass(verdict)) {
-                if let Some(replica) = self.parts.receiving.table.replica(RangeId(read.range_id)) {
+                if let Some(replica) = self.parts.receiving.table.replica(range_of(read)) {
                     self.parts.receiving.table.wait(replica, plain(read).limit()).await;
                 }
             }
@@ -47,9 +48,8 @@ impl Api {
         let (size, api, reads) = (reads.len(), self.clone(), reads.clone());
         let judge = move || {
             let lowest_limit = LazyCell::new(|| api.parts.clock.now().lowest_served_limit());
-            let serve = |read: &api::Read| {
-                api.serve(RangeId(read.range_id), &plain(read), || *lowest_limit)
-            };
+            let serve =
+                |read: &api::Read| api.serve(range_of(read), &plain(read), || *lowest_limit);
             reads.iter().map(|read| serve(read).unwrap_or_else(refused)).collect()
         };
         self.bulk.work(size, judge).await
@@ -74,6 +74,10 @@ impl Api {
         let applied = table.state(replica).ok_or(Refusal::NoReplica)?.applied;
         Ok(api::Verdict { outcome: Outcome::Serve.into(), closed: closed.0, lai: applied.0 })
     }
+}
+
+fn range_of(read: &api::Read) -> RangeId {
+    RangeId(read.range_id)
 }
 
 fn plain(read: &api::Read) -> Read {

@@ -19,11 +19,6 @@ impl From<&Update> for api::Update {
             lais: group.added.iter().map(|(_, lai)| lai.0).collect(),
             closed: group.closed.0,
         });
-        let promises = delta.promises.iter().map(|(range, promise)| api::RangePromise {
-            range_id: range.0,
-            lai: promise.lai.0,
-            closed: promise.closed.0,
-        });
         Self {
             restart_all: *restart_all,
             sender: sender.0,
@@ -33,7 +28,7 @@ impl From<&Update> for api::Update {
                 .map(|&(range, reason)| api::HeldRange { range_id: range.0, reason: reason as i32 })
                 .collect(),
             groups: groups.collect(),
-            promises: promises.collect(),
+            promises: delta.promises.iter().copied().map(Into::into).collect(),
         }
     }
 }
@@ -42,10 +37,6 @@ impl TryFrom<api::Update> for Update {
     type Error = MalformedUpdate;
 
     fn try_from(update: api::Update) -> Result<Self, MalformedUpdate> {
-        let promises = update.promises.iter().map(|promise| {
-            let (lai, closed) = (Lai(promise.lai), Timestamp(promise.closed));
-            (RangeId(promise.range_id), Promise { lai, closed })
-        });
         let delta = Delta {
             restart: update.restart,
             removed: update.removed.into_iter().map(RangeId).collect(),
@@ -55,9 +46,21 @@ impl TryFrom<api::Update> for Update {
                 .map(|a| (RangeId(a.range_id), Reason::from_number(a.reason)))
                 .collect(),
             groups: update.groups.into_iter().map(group).collect::<Result<_, _>>()?,
-            promises: promises.collect(),
+            promises: update.promises.into_iter().map(Into::into).collect(),
         };
         Ok(Self { restart_all: update.restart_all, sender: NodeId(update.sender), delta })
+    }
+}
+
+impl From<(RangeId, Promise)> for api::RangePromise {
+    fn from((range, Promise { lai, closed }): (RangeId, Promise)) -> Self {
+        Self { range_id: range.0, lai: lai.0, closed: closed.0 }
+    }
+}
+
+impl From<api::RangePromise> for (RangeId, Promise) {
+    fn from(api::RangePromise { range_id, lai, closed }: api::RangePromise) -> Self {
+        (RangeId(range_id), Promise { lai: Lai(lai), closed: Timestamp(closed) })
     }
 }
 

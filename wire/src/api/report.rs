@@ -1,12 +1,14 @@
 //! The messages of `Report` and `Audit`.
 
 use crate::{
-    AppliedWrite, AppliedWrites, Lai, Promise, RangeId, RefusalCounts, ReplicaReport, Timestamp,
-    api,
+    AppliedWrite, AppliedWrites, Lai, Promise, RangeId, RefusalCounts, ReplicaReport,
+    ReportRequest, Timestamp, api,
 };
 
 impl From<ReplicaReport> for api::ReplicaReport {
-    fn from(ReplicaReport { removed, replicas, refusals }: ReplicaReport) -> Self {
+    fn from(
+        ReplicaReport { removed, replicas, promises, refusals, answered }: ReplicaReport,
+    ) -> Self {
         let RefusalCounts { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted } =
             refusals;
         let counts =
@@ -20,12 +22,16 @@ impl From<ReplicaReport> for api::ReplicaReport {
             removed: removed.into_iter().map(|range| range.0).collect(),
             replicas: replicas.into_iter().map(replica).collect(),
             refusals: (refusals != RefusalCounts::default()).then_some(counts),
+            on_request: false,
+            answered,
+            promises: promises.into_iter().map(Into::into).collect(),
         }
     }
 }
 
 impl From<api::ReplicaReport> for ReplicaReport {
-    fn from(api::ReplicaReport { removed, replicas, refusals }: api::ReplicaReport) -> Self {
+    fn from(report: api::ReplicaReport) -> Self {
+        let api::ReplicaReport { removed, replicas, refusals, answered, promises, .. } = report;
         let api::Refusals { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted } =
             refusals.unwrap_or_default();
         let replica = |api::Replica { range_id, applied_lai, log_closed }| {
@@ -34,6 +40,8 @@ impl From<api::ReplicaReport> for ReplicaReport {
         Self {
             removed: removed.into_iter().map(RangeId).collect(),
             replicas: replicas.into_iter().map(replica).collect(),
+            promises: promises.into_iter().map(Into::into).collect(),
+            answered,
             refusals: RefusalCounts {
                 not_closed,
                 behind,
@@ -42,6 +50,18 @@ impl From<api::ReplicaReport> for ReplicaReport {
                 clock_not_trusted,
             },
         }
+    }
+}
+
+impl From<ReportRequest> for api::ReportRequest {
+    fn from(ReportRequest { number, ranges, forget }: ReportRequest) -> Self {
+        Self { number, range_ids: ranges.into_iter().map(|range| range.0).collect(), forget }
+    }
+}
+
+impl From<api::ReportRequest> for ReportRequest {
+    fn from(api::ReportRequest { number, range_ids, forget }: api::ReportRequest) -> Self {
+        Self { number, ranges: range_ids.into_iter().map(RangeId).collect(), forget }
     }
 }
 
