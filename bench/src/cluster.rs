@@ -16,6 +16,8 @@ use crate::{Leases, LoadError, Workload, any_lai, checker::Checker, range_ids};
 /// Longer than the longest lead.
 const LEASE: Duration = Duration::from_secs(60);
 const COMMIT_DELAY: Duration = Duration::from_millis(2);
+/// Bounds the log's memory, whatever the rates and the followers' delay.
+const MOST_IN_FLIGHT: usize = 1 << 20;
 
 pub(crate) struct Cluster {
     pub(crate) nodes: Vec<Node>,
@@ -27,6 +29,9 @@ pub(crate) struct Cluster {
     pub(crate) copies: usize,
     /// Each range's policy, as a position in the workload's list.
     pub(crate) policies: Vec<u8>,
+    /// Which of each range's replicas was last given the lease. Asking the replicas would cost
+    /// every request a cache miss for each.
+    leaseholders: Vec<u16>,
     proposed: VecDeque<Proposal>,
     committed: VecDeque<Proposal>,
     pub(crate) checker: Checker,
@@ -65,6 +70,7 @@ impl Cluster {
             replicas: Vec::with_capacity(workload.ranges * copies),
             copies,
             policies: Vec::with_capacity(workload.ranges),
+            leaseholders: vec![0; workload.ranges],
             proposed: VecDeque::new(),
             committed: VecDeque::new(),
             checker: Checker::new(workload.ranges),
@@ -88,15 +94,14 @@ impl Cluster {
         &self.replicas[range * self.copies..][..self.copies]
     }
 
-    /// Which replica last took the lease. It may be handing it on.
+    /// Which replica was last given the lease. It may not have applied it yet.
     pub(crate) fn leaseholder(&self, range: usize) -> usize {
-        let holds = |replica: &Replica| {
-            replica
-                .state
-                .lease()
-                .is_some_and(|lease| lease.holder() == self.nodes[replica.node].id())
-        };
-        self.replicas(range).iter().position(holds).unwrap_or(0)
+        self.leaseholders[range].into()
+    }
+
+    /// Whether the log can take another command.
+    pub(crate) fn has_room(&self) -> bool {
+        self.proposed.len() + self.committed.len() < MOST_IN_FLIGHT
     }
 
     /// Renews every node's shared lease.
@@ -108,7 +113,13 @@ impl Cluster {
     }
 
     /// Writes `age` before the leaseholder's clock. Returns whether the range took the write.
-    pub(crate) fn write(&mut self, range: usize, age: Duration, ignore_floor: bool) -> bool {
+    pub(crate) fn write(
+        &mut self,
+        range: usize,
+        age: Duration,
+        ignore_floor: bool,
+        at: Instant,
+    ) -> bool {
         let proposer = self.leaseholder(range);
         let replica = &self.replicas(range)[proposer];
         let wanted = self.nodes[replica.node].clock().now() - age;
@@ -117,25 +128,43 @@ impl Cluster {
             // Only the side transport closes, because it is what is being measured.
             Ok((write.propose_without_closing()?, timestamp))
         });
-        proposed
-            .map(|(command, timestamp)| self.propose(range, proposer, command, timestamp))
-            .is_ok()
+        let Ok((command, timestamp)) = proposed else { return false };
+        self.proposed.push_back(Proposal { at, range, proposer, command, timestamp });
+        true
     }
 
-    pub(crate) fn renew(&mut self, range: usize) {
+    /// Returns whether the leaseholder proposed the renewal.
+    pub(crate) fn renew(&mut self, range: usize, at: Instant) -> bool {
         let proposer = self.leaseholder(range);
-        if let Ok(command) = self.replicas(range)[proposer].range.renew(LEASE) {
-            self.propose(range, proposer, command, Timestamp::NONE);
-        }
+        let Ok(command) = self.replicas(range)[proposer].range.renew(LEASE) else { return false };
+        self.proposed.push_back(Proposal {
+            at,
+            range,
+            proposer,
+            command,
+            timestamp: Timestamp::NONE,
+        });
+        true
     }
 
-    /// Hands the lease to the next replica.
-    pub(crate) fn transfer(&mut self, range: usize) {
+    /// Hands the lease to the next replica. Returns whether the leaseholder gave it up.
+    pub(crate) fn transfer(&mut self, range: usize, at: Instant) -> bool {
         let (proposer, replicas) = (self.leaseholder(range), self.replicas(range));
-        let Some(lease) = self.lease(replicas[(proposer + 1) % self.copies].node) else { return };
-        if let Ok(command) = replicas[proposer].range.transfer(lease) {
-            self.propose(range, proposer, command, Timestamp::NONE);
-        }
+        let next = (proposer + 1) % self.copies;
+        let lease = self.lease(replicas[next].node).filter(|_| next != proposer);
+        let Some(Ok(command)) = lease.map(|lease| replicas[proposer].range.transfer(lease)) else {
+            return false;
+        };
+        // This log loses and reorders nothing, so the transfer is sure to apply.
+        self.leaseholders[range] = next as u16;
+        self.proposed.push_back(Proposal {
+            at,
+            range,
+            proposer,
+            command,
+            timestamp: Timestamp::NONE,
+        });
+        true
     }
 
     /// Applies every command whose delay has passed.
@@ -188,16 +217,6 @@ impl Cluster {
             Leases::Shared => node.shared_lease(node.id()),
             Leases::PerRange => Some(node.range_lease(LEASE)),
         }
-    }
-
-    fn propose(&mut self, range: usize, proposer: usize, command: Command, timestamp: Timestamp) {
-        self.proposed.push_back(Proposal {
-            at: Instant::now(),
-            range,
-            proposer,
-            command,
-            timestamp,
-        });
     }
 }
 

@@ -7,10 +7,13 @@ mod checker;
 mod cluster;
 mod measure;
 mod propagation;
+mod rates;
 mod run;
+mod schedule;
 mod traffic;
 mod workload;
 
 pub use measure::{Percentiles, Sample, Summary};
+pub use rates::{Rate, Rates};
 pub use run::{LoadError, Run};
 pub use workload::{Ids, Leases, Skew, Workload, any_lai, range_ids};

@@ -3,13 +3,18 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-const LONGEST_MICROS: u64 = 3_600_000_000;
+use crate::Rates;
+
+/// Two days, since a request can be as late as a run is long.
+const LONGEST_MICROS: u64 = 2 * 86_400_000_000;
 
 /// One stretch of a run.
 #[derive(Clone, Debug, Serialize)]
 pub struct Sample {
     /// When it ended, from the start of the run.
     pub seconds: f64,
+    /// Writes that a leaseholder took so far.
+    pub writes: u64,
     /// Reads served by followers so far.
     pub reads_served: u64,
     /// Reads refused so far.
@@ -32,10 +37,18 @@ pub struct Percentiles {
 pub struct Summary {
     /// How long load was offered.
     pub seconds: f64,
+    /// Requested against achieved.
+    pub rates: Rates,
+    /// Whether any of the rates [fell well short](Rates::shortfalls).
+    pub fell_short: bool,
     /// Writes that a leaseholder took.
     pub writes: u64,
-    /// Writes that met a lease as it moved.
+    /// Writes that no replica would take, as while a lease moves.
     pub writes_refused: u64,
+    /// Leases that their holder gave up.
+    pub lease_moves: u64,
+    /// Moves that found no lease free to move, or no other replica to take it.
+    pub lease_moves_refused: u64,
     /// Reads served by followers. Each was checked against the writes.
     pub reads_served: u64,
     /// Reads that followers refused.
@@ -52,10 +65,12 @@ pub struct Summary {
     pub staleness_ms: Percentiles,
     /// The same distribution as (quantile, milliseconds).
     pub staleness_quantiles: Vec<(f64, f64)>,
-    /// From when a write was scheduled until it was proposed.
+    /// From when a write was due until it was proposed or refused.
     pub write_latency_ms: Percentiles,
-    /// From when a read was scheduled until it was answered.
+    /// From when a read was due until it was answered.
     pub read_latency_ms: Percentiles,
+    /// Of one core, for the thread that makes, applies and checks every store's requests.
+    pub generator_cpu_percent: f64,
 }
 
 pub(crate) struct Latencies(Histogram<u64>);
@@ -88,6 +103,9 @@ impl Latencies {
 pub(crate) struct Tally {
     pub(crate) writes: u64,
     pub(crate) writes_refused: u64,
+    pub(crate) lease_moves: u64,
+    pub(crate) lease_moves_refused: u64,
+    pub(crate) lease_renewals: u64,
     pub(crate) reads_served: u64,
     pub(crate) reads_refused: u64,
     pub(crate) write_latency: Latencies,
@@ -102,6 +120,10 @@ impl Tally {
         self.write_latency.record(latency);
     }
 
+    pub(crate) fn lease_move(&mut self, moved: bool) {
+        *if moved { &mut self.lease_moves } else { &mut self.lease_moves_refused } += 1;
+    }
+
     pub(crate) fn read(&mut self, served: bool, trail: Duration, latency: Duration) {
         *if served { &mut self.reads_served } else { &mut self.reads_refused } += 1;
         self.read_latency.record(latency);
@@ -112,7 +134,7 @@ impl Tally {
     pub(crate) fn sample(&mut self, elapsed: Duration) -> Sample {
         let staleness_ms = self.recent_staleness.percentiles();
         self.recent_staleness.0.reset();
-        let Self { reads_served, reads_refused, .. } = *self;
-        Sample { seconds: elapsed.as_secs_f64(), reads_served, reads_refused, staleness_ms }
+        let Self { writes, reads_served, reads_refused, .. } = *self;
+        Sample { seconds: elapsed.as_secs_f64(), writes, reads_served, reads_refused, staleness_ms }
     }
 }

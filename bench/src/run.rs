@@ -9,18 +9,22 @@ use std::{
 use closedts_node::{Clock, Driver, Node, NodeId, OpenError, Read, Timestamp};
 use parking_lot::Mutex;
 use rand::{SeedableRng, distr::weighted, rngs::SmallRng};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
     Sample, Summary, Workload,
     cluster::{Cluster, Replica},
     measure::{Latencies, Tally},
     propagation::Probe,
-    traffic::Traffic,
+    traffic::{Step, Traffic},
 };
 
 const MAX_CLOCK_OFFSET: Duration = Duration::from_millis(500);
 const WARM_UP: Duration = Duration::from_secs(50);
 const STEP: Duration = Duration::from_millis(1);
+/// The last step's slice is longer, so that a stall just before the end is not taken for a
+/// shortfall. It is still too short to hide a real one.
+const LAST_SLICE: Duration = Duration::from_millis(10);
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 const PROBES: usize = 3;
 
@@ -83,40 +87,35 @@ impl Run {
 
     /// Offers load for `duration`, or until `progress` says to stop. `progress` must not block.
     pub fn offer(
-        mut self,
+        &mut self,
         duration: Duration,
-        mut progress: impl FnMut(Sample) -> ControlFlow<()>,
+        progress: impl FnMut(Sample) -> ControlFlow<()>,
     ) -> Summary {
         let (propagation, stop) = (Mutex::<Latencies>::default(), AtomicBool::new(false));
-        let (mut tally, start) = (Tally::default(), Instant::now());
-        let seconds = thread::scope(|scope| {
+        let offered = thread::scope(|scope| {
+            // The scope waits for the probes, so they must be stopped even by a panic.
+            let _stop = SetOnDrop(&stop);
             for probe in &self.probes {
                 scope.spawn(|| probe.run(&propagation, &stop));
             }
-            let mut next_sample = SAMPLE_EVERY;
-            while start.elapsed() < duration {
-                thread::sleep(STEP);
-                self.traffic.step(start, &mut tally);
-                if start.elapsed() >= next_sample.min(duration) {
-                    next_sample += SAMPLE_EVERY;
-                    if progress(tally.sample(start.elapsed())).is_break() {
-                        break;
-                    }
-                }
-            }
-            stop.store(true, Ordering::Relaxed);
-            start.elapsed().as_secs_f64()
+            drive(&mut self.traffic, duration, progress)
         });
-        self.summarise(seconds, &tally, &propagation.into_inner())
+        self.summarise(offered, &propagation.into_inner())
     }
 
-    fn summarise(&self, seconds: f64, tally: &Tally, propagation: &Latencies) -> Summary {
+    fn summarise(&self, offered: Offered, propagation: &Latencies) -> Summary {
+        let Offered { tally, up_to, seconds, cpu } = offered;
+        let rates = self.traffic.rates(&tally, up_to, seconds);
         let checker = &self.traffic.cluster.checker;
         let quantiles = (0..100).map(|n| f64::from(n) / 100.0).chain([0.995, 0.999, 1.0]);
         Summary {
             seconds,
+            rates,
+            fell_short: rates.shortfalls().next().is_some(),
             writes: tally.writes,
             writes_refused: tally.writes_refused,
+            lease_moves: tally.lease_moves,
+            lease_moves_refused: tally.lease_moves_refused,
             reads_served: tally.reads_served,
             reads_refused: tally.reads_refused,
             violations: checker.violations,
@@ -127,8 +126,55 @@ impl Run {
             staleness_quantiles: quantiles.map(|q| (q, tally.staleness.millis_at(q))).collect(),
             write_latency_ms: tally.write_latency.percentiles(),
             read_latency_ms: tally.read_latency.percentiles(),
+            generator_cpu_percent: 100.0 * cpu.as_secs_f64() / seconds,
         }
     }
+}
+
+struct Offered {
+    tally: Tally,
+    /// How much of the schedule fell due.
+    up_to: Duration,
+    seconds: f64,
+    cpu: Duration,
+}
+
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+fn drive(
+    traffic: &mut Traffic,
+    duration: Duration,
+    mut progress: impl FnMut(Sample) -> ControlFlow<()>,
+) -> Offered {
+    let (mut tally, start, cpu_before) = (Tally::default(), Instant::now(), thread_cpu());
+    let mut next_sample = SAMPLE_EVERY;
+    loop {
+        let up_to = start.elapsed().min(duration);
+        let is_last = up_to == duration;
+        let slice = if is_last { LAST_SLICE } else { STEP };
+        traffic.step(Step { start, up_to, slice }, &mut tally);
+        let elapsed = start.elapsed();
+        if is_last || (next_sample..duration).contains(&elapsed) {
+            next_sample += SAMPLE_EVERY;
+            if progress(tally.sample(elapsed)).is_break() || is_last {
+                let (seconds, cpu) = (elapsed.as_secs_f64(), thread_cpu() - cpu_before);
+                return Offered { tally, up_to, seconds, cpu };
+            }
+        }
+        if !traffic.is_behind(up_to) {
+            thread::sleep((up_to + STEP).saturating_sub(elapsed));
+        }
+    }
+}
+
+fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 /// Waits for a first closed timestamp everywhere, then for one from after the start-up backlog.

@@ -6,7 +6,9 @@ use closedts_node::{Read, Timestamp};
 use rand::{RngExt, rngs::SmallRng};
 use rand_distr::Zipf;
 
-use crate::{Leases, Skew, Workload, cluster::Cluster, measure::Tally};
+use crate::{
+    Leases, Rate, Rates, Skew, Workload, cluster::Cluster, measure::Tally, schedule::Schedule,
+};
 
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// One write in this many comes from a slow transaction, and tests the floor.
@@ -14,6 +16,8 @@ const LATE_WRITES: u32 = 10;
 const LATEST_WRITE: Duration = Duration::from_secs(6);
 /// One read in this many is at the very edge of what its replica says it can serve.
 const EDGE_READS: u32 = 4;
+/// How many ranges a move tries, since a lease that is on its way cannot be moved.
+const MOVE_TRIES: usize = 4;
 
 pub(crate) struct Traffic {
     pub(crate) cluster: Cluster,
@@ -21,12 +25,26 @@ pub(crate) struct Traffic {
     rng: SmallRng,
     /// Ranges below this are left idle, to measure propagation on.
     reserved: usize,
+    zipf: Zipf<f64>,
     last_written: usize,
+    next_renewed: usize,
     writes: Schedule,
     reads: Schedule,
     moves: Schedule,
     renewals: Schedule,
     heartbeats: Schedule,
+}
+
+/// One turn at each kind of request.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    /// When the run started.
+    pub(crate) start: Instant,
+    /// Requests that fall due later than this after the start are left for another step.
+    pub(crate) up_to: Duration,
+    /// The most time that one kind may take, so that an impossible rate neither starves the
+    /// other kinds nor keeps the run from ending.
+    pub(crate) slice: Duration,
 }
 
 impl Traffic {
@@ -43,43 +61,122 @@ impl Traffic {
             moves: Schedule::new(workload.lease_moves),
             renewals: Schedule::new(per_range as f64 / RENEW_EVERY.as_secs_f64()),
             heartbeats: Schedule::new(1.0 / RENEW_EVERY.as_secs_f64()),
+            zipf: Zipf::new((workload.ranges - reserved) as f64, 1.0)
+                .expect("there is a range to choose"),
             cluster,
             workload,
             rng,
             reserved,
             last_written: 0,
+            next_renewed: 0,
         }
     }
 
-    /// Does what is due by now. Latency counts from when each request should have been made.
-    pub(crate) fn step(&mut self, start: Instant, tally: &mut Tally) {
-        let now = start.elapsed();
-        self.cluster.apply_due(start + now);
-        for _ in self.heartbeats.due(now) {
+    /// Applies the commands that are ready, and makes the requests that are due.
+    pub(crate) fn step(&mut self, step: Step, tally: &mut Tally) {
+        self.cluster.apply_due(Instant::now());
+        while self.heartbeats.take(step.up_to).is_some() {
             self.cluster.heartbeat();
         }
-        for (turn, _) in self.renewals.due(now) {
-            self.cluster.renew(turn % self.cluster.ranges());
-        }
-        for _ in self.moves.due(now) {
-            self.cluster.transfer(self.rng.random_range(self.reserved..self.cluster.ranges()));
-        }
-        for (_, scheduled) in self.writes.due(now) {
-            let accepted = self.write();
-            tally.write(accepted, start.elapsed() - scheduled);
-        }
-        let horizons = self.horizons();
-        for (_, scheduled) in self.reads.due(now) {
-            let (served, trail) = self.read(&horizons);
-            tally.read(served, trail, start.elapsed() - scheduled);
+        self.propose_due(
+            step,
+            |traffic| &mut traffic.renewals,
+            Self::renew,
+            |renewed, _| {
+                tally.lease_renewals += u64::from(renewed);
+            },
+        );
+        self.propose_due(
+            step,
+            |traffic| &mut traffic.moves,
+            Self::move_lease,
+            |moved, _| {
+                tally.lease_move(moved);
+            },
+        );
+        self.propose_due(
+            step,
+            |traffic| &mut traffic.writes,
+            Self::write,
+            |taken, latency| {
+                tally.write(taken, latency);
+            },
+        );
+        self.read_due(step, tally);
+    }
+
+    /// Whether a request is due, and could be made at once.
+    pub(crate) fn is_behind(&self, up_to: Duration) -> bool {
+        let commands = [&self.renewals, &self.moves, &self.writes];
+        self.reads.is_behind(up_to)
+            || (self.cluster.has_room() && commands.iter().any(|kind| kind.is_behind(up_to)))
+    }
+
+    /// What was done in `seconds`, against what fell due in the first `up_to`.
+    pub(crate) fn rates(&self, tally: &Tally, up_to: Duration, seconds: f64) -> Rates {
+        let rate = |schedule: &Schedule, done| Rate {
+            requested_per_second: schedule.per_second(),
+            achieved_per_second: done as f64 / seconds,
+            due: schedule.due_by(up_to),
+            done,
+        };
+        Rates {
+            writes: rate(&self.writes, tally.writes),
+            reads: rate(&self.reads, tally.reads_served + tally.reads_refused),
+            lease_moves: rate(&self.moves, tally.lease_moves),
+            lease_renewals: rate(&self.renewals, tally.lease_renewals),
         }
     }
 
-    fn write(&mut self) -> bool {
+    /// `record` is told whether each command was taken, and how long after it was due.
+    fn propose_due(
+        &mut self,
+        step: Step,
+        schedule: impl Fn(&mut Self) -> &mut Schedule,
+        propose: impl Fn(&mut Self, Instant) -> bool,
+        mut record: impl FnMut(bool, Duration),
+    ) {
+        let mut now = Instant::now();
+        let end = now + step.slice;
+        while now < end
+            && self.cluster.has_room()
+            && let Some(due) = schedule(self).take(step.up_to)
+        {
+            let taken = propose(self, now);
+            now = Instant::now();
+            record(taken, now - (step.start + due));
+        }
+    }
+
+    fn read_due(&mut self, step: Step, tally: &mut Tally) {
+        let horizons = self.horizons();
+        let mut now = Instant::now();
+        let end = now + step.slice;
+        while now < end
+            && let Some(due) = self.reads.take(step.up_to)
+        {
+            let (served, trail) = self.read(&horizons);
+            now = Instant::now();
+            tally.read(served, trail, now - (step.start + due));
+        }
+    }
+
+    fn renew(&mut self, now: Instant) -> bool {
+        let range = self.next_renewed;
+        self.next_renewed = (range + 1) % self.cluster.ranges();
+        self.cluster.renew(range, now)
+    }
+
+    fn move_lease(&mut self, now: Instant) -> bool {
+        let choices = self.reserved..self.cluster.ranges();
+        (0..MOVE_TRIES).any(|_| self.cluster.transfer(self.rng.random_range(choices.clone()), now))
+    }
+
+    fn write(&mut self, now: Instant) -> bool {
         self.last_written = self.pick();
         let late = self.rng.random_ratio(1, LATE_WRITES);
         let age = if late { LATEST_WRITE.mul_f64(self.rng.random()) } else { Duration::ZERO };
-        self.cluster.write(self.last_written, age, self.workload.break_promises)
+        self.cluster.write(self.last_written, age, self.workload.break_promises, now)
     }
 
     /// Returns whether a follower served the read, and how far it trailed its policy.
@@ -105,10 +202,7 @@ impl Traffic {
         self.reserved
             + match self.workload.skew {
                 Skew::Uniform => self.rng.random_range(0..choices),
-                Skew::Zipf => {
-                    let zipf = Zipf::new(choices as f64, 1.0).expect("there is a range to choose");
-                    self.rng.sample(zipf) as usize - 1
-                }
+                Skew::Zipf => self.rng.sample(self.zipf) as usize - 1,
             }
     }
 
@@ -126,26 +220,4 @@ impl Traffic {
 struct Horizon {
     target: Timestamp,
     expected: Timestamp,
-}
-
-struct Schedule {
-    per_second: f64,
-    done: usize,
-}
-
-impl Schedule {
-    /// So that an impossible rate cannot keep a run from ending.
-    const BURST: usize = 10_000;
-
-    fn new(per_second: f64) -> Self {
-        Self { per_second, done: 0 }
-    }
-
-    /// The number and the scheduled time of each event that is due.
-    fn due(&mut self, now: Duration) -> impl Iterator<Item = (usize, Duration)> + use<> {
-        let Self { per_second, done } = *self;
-        self.done = ((now.as_secs_f64() * per_second) as usize).min(done + Self::BURST);
-        (done..self.done)
-            .map(move |n| (n, Duration::from_secs_f64((n + 1) as f64 / per_second).min(now)))
-    }
 }

@@ -6,6 +6,7 @@ mod display;
 mod embedded;
 mod report;
 mod sidecars;
+mod verdict;
 
 use std::{fs::File, io::Write, ops::ControlFlow, path::PathBuf, process::ExitCode};
 
@@ -32,7 +33,7 @@ const DISPOSABLE: &str = "load-";
 #[derive(Serialize)]
 struct Outcome {
     nodes: usize,
-    /// The cost is then that of the whole process, the stores included.
+    /// There is then no sidecar, and its CPU and memory are those of the whole process.
     embedded: bool,
     workload: Workload,
     #[serde(flatten)]
@@ -51,6 +52,7 @@ struct Moment {
 }
 
 pub fn run(args: LoadArgs) -> Result<ExitCode> {
+    args.check_size()?;
     // Opened first, so that a bad path does not cost a whole run. It is emptied only at the end.
     let open = |path: &PathBuf| {
         File::options()
@@ -76,7 +78,9 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
             .and_then(|()| file.write_all(page.as_bytes()))
             .context("cannot write the report")?;
     }
-    Ok(verdict(&outcome.summary))
+    let failures = verdict::failures(&outcome.summary);
+    failures.iter().for_each(|failure| eprintln!("FAILED: {}", failure.reason));
+    Ok(failures.first().map_or(ExitCode::SUCCESS, |gravest| gravest.status))
 }
 
 async fn with_sidecars(args: &LoadArgs) -> Result<Outcome> {
@@ -151,14 +155,16 @@ async fn measure<L: Send + 'static>(
     let (nodes, &LoadArgs { duration, embedded, .. }) = (sockets.len(), args);
     let mut progress = Progress::start(nodes, workload.ranges, duration);
     let (stores, load) = (Vec::from_iter(sockets.iter().map(|(node, _)| *node)), workload.clone());
-    let run = spawn_blocking(move || Run::start(&stores, load, attach)).await??;
-    let mut meter = Meter::start(&sockets).await?;
+    let mut run = spawn_blocking(move || Run::start(&stores, load, attach)).await??;
+    let mut meter = Meter::start(&sockets, embedded).await?;
     let (samples, mut sampled) = mpsc::channel(64);
     let offering = spawn_blocking(move || {
-        run.offer(duration, |sample| match samples.try_send(sample) {
+        let summary = run.offer(duration, |sample| match samples.try_send(sample) {
             Err(mpsc::error::TrySendError::Closed(_)) => ControlFlow::Break(()),
             _ => ControlFlow::Continue(()),
-        })
+        });
+        // Handed back, since embedded transports must answer the meter's last lap.
+        (summary, run)
     });
     let mut timeline = Vec::new();
     while let Some(sample) = sampled.recv().await {
@@ -166,21 +172,7 @@ async fn measure<L: Send + 'static>(
         progress.show(&moment);
         timeline.push(moment);
     }
-    Ok(Outcome {
-        nodes,
-        embedded,
-        workload,
-        summary: offering.await?,
-        cost: meter.total(),
-        timeline,
-    })
-}
-
-fn verdict(summary: &Summary) -> ExitCode {
-    match &summary.first_violation {
-        Some(first) => eprintln!("FAILED: {} stale reads. The first: {first}.", summary.violations),
-        None if summary.reads_served == 0 => eprintln!("FAILED: no follower served a read."),
-        None => return ExitCode::SUCCESS,
-    }
-    ExitCode::FAILURE
+    let (summary, run) = offering.await?;
+    spawn_blocking(move || drop(run)).await?;
+    Ok(Outcome { nodes, embedded, workload, summary, cost: meter.total(), timeline })
 }

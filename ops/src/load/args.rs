@@ -1,17 +1,27 @@
 use humantime::format_duration;
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf, time::Duration};
 
-use clap::{Parser, builder::RangedU64ValueParser};
+use anyhow::ensure;
+use clap::{Arg, Parser, builder::RangedU64ValueParser};
 use closedts_bench::{Ids, Leases, Skew, Workload};
 use closedts_wire::limits;
 
 use closedts_transport::{Policy, config::parse_duration};
 
 const MAX_NODES: u64 = 256;
-const MAX_RATE: f64 = 1e8;
+const MAX_RATE: f64 = 1e9;
+const MAX_REPLICAS_IN_ALL: usize = 1 << 26;
+const MILLISECOND: Duration = Duration::from_millis(1);
+/// The timeline grows for as long as a run lasts.
+const DURATIONS: RangeInclusive<Duration> = MILLISECOND..=Duration::from_hours(24);
+/// Warming up takes two ticks, and must end within the stores' first lease.
+const INTERVALS: RangeInclusive<Duration> = MILLISECOND..=Duration::from_secs(20);
+const FOLLOWER_DELAYS: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_hours(1);
 
 #[derive(Parser)]
-#[command(after_help = "Examples:
+#[command(mut_args = take_negative_values, after_help = "Exits 1 if a read was stale or none was served, 2 on an error, and 3 if under 90% of a requested rate was achieved.
+
+Examples:
   closedts load --ranges 1000000 --interval 10ms --report run.html
   closedts load --leases per-range --lease-moves 100 --skew zipf --json
   closedts load --config node-1.toml")]
@@ -35,7 +45,7 @@ pub struct LoadArgs {
     #[arg(long, default_value = "3", value_parser = count(MAX_NODES))]
     replicas: usize,
     /// The time between ticks
-    #[arg(long, default_value = "50ms", value_parser = parse_duration)]
+    #[arg(long, default_value = "50ms", value_parser = |text: &str| within(INTERVALS, parse_duration(text)?))]
     pub(super) interval: Duration,
     /// How many policies: with two or more, one leads and the rest lag
     #[arg(long, default_value = "2", value_parser = count(limits::POLICIES as u64))]
@@ -59,10 +69,10 @@ pub struct LoadArgs {
     #[arg(long, default_value = "0", value_parser = rate)]
     lease_moves: f64,
     /// How long after the leaseholder a follower applies a command
-    #[arg(long, default_value = "20ms", value_parser = parse_duration)]
+    #[arg(long, default_value = "20ms", value_parser = |text: &str| within(FOLLOWER_DELAYS, parse_duration(text)?))]
     follower_delay: Duration,
-    /// How long to offer load
-    #[arg(long, default_value = "10s", value_parser = seconds)]
+    /// How long to offer load, at most a day
+    #[arg(long, default_value = "10s", value_parser = run_length)]
     pub(super) duration: Duration,
     /// Seeds the ids, the policies and the requests
     #[arg(long, default_value = "1")]
@@ -79,9 +89,10 @@ pub struct LoadArgs {
 }
 
 #[derive(clap::Args)]
+#[command(mut_args = take_negative_values)]
 pub struct DemoArgs {
-    /// How long to offer load
-    #[arg(long, default_value = "10s", value_parser = seconds)]
+    /// How long to offer load, at most a day
+    #[arg(long, default_value = "10s", value_parser = run_length)]
     duration: Duration,
     /// Make the stores ignore their write floors, to see the checker catch stale reads
     #[arg(long)]
@@ -99,6 +110,17 @@ impl From<DemoArgs> for LoadArgs {
 }
 
 impl LoadArgs {
+    /// Each of these flags may be in bounds, and their product still be far too much.
+    pub(super) fn check_size(&self) -> anyhow::Result<()> {
+        let nodes = if self.config.is_empty() { self.nodes } else { self.config.len() };
+        let in_all = self.ranges * self.replicas.min(nodes);
+        ensure!(
+            in_all <= MAX_REPLICAS_IN_ALL,
+            "--ranges times --replicas is {in_all}, and may be at most {MAX_REPLICAS_IN_ALL}"
+        );
+        Ok(())
+    }
+
     /// The policies of the transports that the run starts.
     pub(super) fn policies(&self) -> impl Iterator<Item = (String, Policy)> {
         let lag = |millis| Policy::Lag(Duration::from_millis(millis));
@@ -147,6 +169,12 @@ impl LoadArgs {
     }
 }
 
+/// Otherwise `-5s` is taken for an unknown flag, and the error does not say whose value it is.
+fn take_negative_values(arg: Arg) -> Arg {
+    let has_default_value = arg.get_action().takes_values() && !arg.get_default_values().is_empty();
+    arg.allow_hyphen_values(has_default_value)
+}
+
 fn count(most: u64) -> RangedU64ValueParser<usize> {
     (1..=most).into()
 }
@@ -161,7 +189,17 @@ fn number(text: &str, most: f64) -> Result<f64, String> {
 }
 
 /// A bare number is seconds.
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    bare.map_or_else(|| parse_duration(text), Ok)
+fn run_length(text: &str) -> Result<Duration, String> {
+    let duration = match text.parse() {
+        // NaN, negative and huge numbers are all out of bounds.
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        Err(_) => parse_duration(text)?,
+    };
+    within(DURATIONS, duration)
+}
+
+fn within(bounds: RangeInclusive<Duration>, duration: Duration) -> Result<Duration, String> {
+    let [least, most] = [*bounds.start(), *bounds.end()].map(format_duration);
+    let duration = Some(duration).filter(|duration| bounds.contains(duration));
+    duration.ok_or_else(|| format!("expected a duration from {least} to {most}"))
 }

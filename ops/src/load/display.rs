@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use closedts_bench::Percentiles;
+use closedts_bench::{Percentiles, Rate};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Moment, Outcome};
@@ -25,9 +25,10 @@ impl Progress {
 
     pub fn show(&mut self, Moment { sample, cost }: &Moment) {
         let line = format!(
-            "followers trail {:.0} ms | {:.0} B/tick | {} served, {} refused",
+            "followers trail {:.0} ms | {:.0} B/tick | {} writes | {} reads served, {} refused",
             sample.staleness_ms.p50,
             cost.wire_bytes_per_tick,
+            HumanCount(sample.writes),
             HumanCount(sample.reads_served),
             HumanCount(sample.reads_refused),
         );
@@ -41,25 +42,79 @@ impl Progress {
 }
 
 /// The headline figures, by name.
-pub fn facts(Outcome { nodes, embedded, workload, summary, cost, .. }: &Outcome) -> [Fact; 9] {
-    let spread = |Percentiles { p50, p99, .. }| format!("p50 {p50:.1} ms, p99 {p99:.1} ms");
+pub fn facts(outcome: &Outcome) -> Vec<Fact> {
+    let Outcome { nodes, workload, summary, cost, .. } = outcome;
+    let count = |count| HumanCount(count).to_string();
+    let (rates, trail) = (summary.rates, summary.staleness_ms);
     let (p50, p99) = (summary.propagation_p50_ms, summary.propagation_p99_ms);
-    [
-        ("ranges", format!("{} on {nodes} nodes", HumanCount(workload.ranges as u64))),
-        ("writes", format!("{} in {:.1} s", HumanCount(summary.writes), summary.seconds)),
-        ("reads served", HumanCount(summary.reads_served).to_string()),
-        ("reads refused", HumanCount(summary.reads_refused).to_string()),
-        ("stale reads", HumanCount(summary.violations).to_string()),
-        ("followers trail target", spread(summary.staleness_ms)),
+    let mut facts = vec![
+        ("ranges", format!("{} on {nodes} nodes", count(workload.ranges as u64))),
+        ("duration", format!("{:.1} s", summary.seconds)),
+        ("writes", achieved(rates.writes)),
+        ("reads", achieved(rates.reads)),
+        ("lease moves", achieved(rates.lease_moves)),
+    ];
+    if rates.lease_renewals.requested_per_second > 0.0 {
+        facts.push(("lease renewals", achieved(rates.lease_renewals)));
+    }
+    facts.push(("writes refused", count(summary.writes_refused)));
+    if rates.lease_moves.requested_per_second > 0.0 {
+        facts.push(("lease moves refused", count(summary.lease_moves_refused)));
+    }
+    facts.extend([
+        ("reads served", count(summary.reads_served)),
+        ("reads refused", count(summary.reads_refused)),
+        ("stale reads", count(summary.violations)),
+        ("write latency", latency(summary.write_latency_ms)),
+        ("read latency", latency(summary.read_latency_ms)),
+        ("followers trail target", format!("p50 {:.1} ms, p99 {:.1} ms", trail.p50, trail.p99)),
         ("propagation", format!("p50 {p50:.2} ms, p99 {p99:.2} ms")),
         ("bytes per tick and peer", format!("{:.0}", cost.wire_bytes_per_tick)),
-        (
-            if *embedded { "whole process" } else { "busiest sidecar" },
-            format!(
-                "{:.1}% of a core, {}",
-                cost.sidecar_cpu_percent,
-                HumanBytes(cost.sidecar_memory_bytes)
-            ),
-        ),
-    ]
+    ]);
+    facts.extend(spending(outcome));
+    facts
+}
+
+/// A rate, with decimals only where they matter.
+pub fn per_second(rate: f64) -> String {
+    if rate < 100.0 {
+        ((rate * 100.0).round() / 100.0).to_string()
+    } else {
+        HumanCount(rate.round() as u64).to_string()
+    }
+}
+
+fn achieved(rate: Rate) -> String {
+    if rate.requested_per_second == 0.0 {
+        return "none requested".into();
+    }
+    format!(
+        "{} a second of {} requested ({:.1}% done)",
+        per_second(rate.achieved_per_second),
+        per_second(rate.requested_per_second),
+        rate.percent_done(),
+    )
+}
+
+fn latency(Percentiles { p50, p99, max }: Percentiles) -> String {
+    format!("p50 {p50:.2} ms, p99 {p99:.2} ms, max {max:.2} ms")
+}
+
+fn spending(Outcome { summary, cost, .. }: &Outcome) -> Vec<Fact> {
+    let cpu = |percent: f64| format!("{percent:.1}% of a core");
+    let both = |percent, bytes| format!("{}, {}", cpu(percent), HumanBytes(bytes));
+    let process = both(cost.stores_cpu_percent, cost.stores_memory_bytes);
+    let generator = ("  requests and checker", cpu(summary.generator_cpu_percent));
+    // The two are measured over slightly different stretches, so the rest could dip below zero.
+    let rest = cpu((cost.stores_cpu_percent - summary.generator_cpu_percent).max(0.0));
+    match cost.all_sidecars_cpu_percent {
+        Some(all) => vec![
+            ("busiest sidecar", both(cost.sidecar_cpu_percent, cost.sidecar_memory_bytes)),
+            ("all sidecars", cpu(all)),
+            ("all stores", process),
+            generator,
+            ("  links to sidecars", rest),
+        ],
+        None => vec![("whole process", process), generator, ("  links and transports", rest)],
+    }
 }

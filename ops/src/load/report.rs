@@ -4,7 +4,7 @@ use anyhow::Result;
 use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
 
-use super::{Moment, Outcome, display};
+use super::{Moment, Outcome, display, verdict};
 use closedts_transport::admin::html::{facts, page as whole_page};
 
 const COLOURS: [RGBColor; 3] =
@@ -25,12 +25,26 @@ pub fn page(outcome: &Outcome) -> Result<String> {
     ];
     let distribution =
         summary.staleness_quantiles.iter().map(|&(quantile, ms)| (ms, 100.0 * quantile));
+    let stores_cpu: fn(&Moment) -> f64 = |moment| moment.cost.stores_cpu_percent;
+    let stores_memory: fn(&Moment) -> f64 = |moment| moment.cost.stores_memory_bytes as f64 / MIB;
+    let (cpu, memory) = if outcome.embedded {
+        (vec![over_time("", stores_cpu)], vec![over_time("", stores_memory)])
+    } else {
+        let cpu = vec![
+            over_time("busiest sidecar", |moment| moment.cost.sidecar_cpu_percent),
+            over_time("all stores", stores_cpu),
+            over_time("all sidecars", |moment| {
+                moment.cost.all_sidecars_cpu_percent.unwrap_or_default()
+            }),
+        ];
+        let sidecar =
+            over_time("largest sidecar", |moment| moment.cost.sidecar_memory_bytes as f64 / MIB);
+        (cpu, vec![sidecar, over_time("all stores", stores_memory)])
+    };
+    let failures = verdict::failures(summary);
     let body = html! {
-        @match &summary.first_violation {
-            Some(first) => p.bad { (summary.violations) " stale reads. The first: " (first) "." },
-            None if summary.reads_served == 0 => p.bad { "No follower served a read." },
-            None => p.good { "No stale read." },
-        }
+        @for failure in &failures { p.bad { "Failed: " (failure.reason) } }
+        @if failures.is_empty() { p.good { "No stale read, and the requested load was achieved." } }
         (facts(&display::facts(outcome)))
         h2 { "Staleness over time" }
         p.note { "How far a follower's closed timestamp trails its policy's target when a read arrives." }
@@ -39,9 +53,13 @@ pub fn page(outcome: &Outcome) -> Result<String> {
         (plot("ms", "% of reads at or below", &[("", distribution.collect())])?)
         h2 { "Cost" }
         (plot("seconds", "bytes a tick and peer", &[over_time("", |moment| moment.cost.wire_bytes_per_tick)])?)
-        (plot("seconds", "CPU, % of a core", &[over_time("", |moment| moment.cost.sidecar_cpu_percent)])?)
-        (plot("seconds", "memory, MiB", &[over_time("", |moment| moment.cost.sidecar_memory_bytes as f64 / MIB)])?)
-        p.note { "CPU and memory are those of the " (if outcome.embedded { "whole process" } else { "busiest sidecar" }) "." }
+        (plot("seconds", "CPU, % of a core", &cpu)?)
+        (plot("seconds", "memory, MiB", &memory)?)
+        p.note {
+            "The stores share one process with the generator and its checker"
+            @if outcome.embedded { ", and with the transports. CPU and memory are those of the whole process" }
+            "."
+        }
         h2 { "Workload" }
         code { (serde_json::to_string_pretty(workload)?) }
     };
