@@ -163,6 +163,7 @@ fn drive(
         if is_last || (next_sample..duration).contains(&elapsed) {
             next_sample += SAMPLE_EVERY;
             if progress(tally.sample(elapsed)).is_break() || is_last {
+                traffic.abandon_backlog(up_to, elapsed, &mut tally);
                 let (seconds, cpu) = (elapsed.as_secs_f64(), thread_cpu() - cpu_before);
                 return Offered { tally, up_to, seconds, cpu };
             }

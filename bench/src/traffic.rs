@@ -112,6 +112,22 @@ impl Traffic {
             || (self.cluster.has_room() && commands.iter().any(|kind| kind.is_behind(up_to)))
     }
 
+    /// Counts the wait of the oldest write and read that were never made, or a log that stays
+    /// full would leave no trace in the latencies.
+    pub(crate) fn abandon_backlog(
+        &mut self,
+        up_to: Duration,
+        elapsed: Duration,
+        tally: &mut Tally,
+    ) {
+        if let Some(due) = self.writes.take(up_to) {
+            tally.write_latency.record(elapsed.saturating_sub(due));
+        }
+        if let Some(due) = self.reads.take(up_to) {
+            tally.read_latency.record(elapsed.saturating_sub(due));
+        }
+    }
+
     /// What was done in `seconds`, against what fell due in the first `up_to`.
     pub(crate) fn rates(&self, tally: &Tally, up_to: Duration, seconds: f64) -> Rates {
         let rate = |schedule: &Schedule, done| Rate {

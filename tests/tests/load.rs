@@ -113,8 +113,8 @@ fn an_impossible_rate_ends_and_is_said_to_fall_short() {
 
 #[test]
 fn latency_counts_from_when_a_request_was_due() {
-    let (_, json, _) = small_load("--write-rate 1e9 --read-rate 1e9");
-    // The last step is taken after a second, for requests that were due near the start.
+    let (_, json, _) = small_load("--write-rate 1e9 --read-rate 1e9 --follower-delay 1h");
+    // When the second is over, requests that were due near its start are still waiting.
     for latency in ["write_latency_ms", "read_latency_ms"] {
         assert!(number(&json[latency]["max"]) > 500.0, "{}", json[latency]);
     }
