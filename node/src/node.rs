@@ -275,22 +275,16 @@ impl NodeState {
     }
 
     /// Runs `act` under the replica's lock, unless it is removed. What it returns outlives the lock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_replica<T>(
         &self,
         id: ReplicaId,
         act: impl FnOnce(&mut Replica) -> T,
     ) -> Option<T> {
-        let mut slot = self.replicas.get(id.index()).lock();
-        slot.as_mut().filter(|replica| replica.is(id)).map(act)
-    }
-
-    /// Starts to bring a replica into the cache, without waiting for it as a lock would. A replica
-    /// spans cache lines, and the next one's lock is in its last.
-    #[inline]
-    pub(crate) fn fetch_replica(&self, index: u32) -> u64 {
-        let is_locked = |index| self.replicas.peek(index).is_some_and(Mutex::is_locked);
-        u64::from(is_locked(index) ^ is_locked(index + 1))
+        match &mut *self.replicas.get(id.index()).lock() {
+            Some(replica) if replica.is(id) => Some(act(replica)),
+            _ => None,
+        }
     }
 
     /// A read of the present is only as good as the clock that stamped it, which may be this one.

@@ -85,6 +85,8 @@ impl Range {
     /// If the state is another range's.
     #[inline]
     pub fn applied(&self, state: &RangeState) {
+        self.prefetch();
+        self.node.table.prefetch(self.replica_id);
         // During a snapshot the data is not that state's, and adopting it would resume serving.
         self.with_any(|replica| (!replica.is_installing()).then(|| self.adopt(replica, state)));
     }
@@ -146,13 +148,19 @@ impl Range {
         woken
     }
 
+    /// All of the replica at once, or the rest would be fetched only after the lock's part.
+    #[inline(always)]
+    fn prefetch(&self) {
+        self.node.replicas.prefetch(self.replica_id.index());
+    }
+
     #[inline]
     fn queue(&self) -> QueueHandle<'_> {
         self.node.queue_handle(Visit { range: self.id, replica: self.replica_id })
     }
 
     /// Runs `act` under the replica's lock, unless it is removed or installing a snapshot.
-    #[inline]
+    #[inline(always)]
     fn with<T, E: From<Unavailable>>(
         &self,
         act: impl FnOnce(&mut Replica) -> Result<T, E>,

@@ -70,17 +70,17 @@ impl Ingest {
             self.groups.end(sender);
         }
         let Self { table, groups, .. } = self;
-        for &range in table.fetched(&delta.removed) {
+        for &range in table.fetched(&delta.removed, |&range| range) {
             table.update(range, |entry| withdraw(table, groups, entry, sender));
         }
-        for &(range, reason) in table.fetched(&delta.active) {
+        for &(range, reason) in table.fetched(&delta.active, |named| named.0) {
             let group = groups.of_active(sender, table)?;
             claim(table, groups, range, Claim::active(group, reason))?;
         }
         for group in &mut delta.groups {
             self.handle_members(sender, group)?;
         }
-        for &(range, promise) in self.table.fetched(&delta.promises) {
+        for &(range, promise) in self.table.fetched(&delta.promises, |named| named.0) {
             self.table.keep(range, promise);
         }
         // Last: each member that is not promised the new timestamp has now kept the pair that it had.
@@ -136,14 +136,14 @@ impl Ingest {
             None => groups.find(sender, delta.id)?,
         };
         delta.lease_expired.inspect(|&expired| groups.set_lease_expired(group, expired));
-        for &(range, lai) in table.fetched(&delta.added) {
+        for &(range, lai) in table.fetched(&delta.added, |named| named.0) {
             if table.try_advance(range, group, NextLai::Absolute(lai)).is_none() {
                 claim(table, groups, range, Claim::member(group, lai))?;
             }
         }
         let advanced = std::mem::take(&mut delta.advanced);
         delta.added.reserve(advanced.len());
-        for &(range, growth) in table.fetched(&advanced) {
+        for &(range, growth) in table.fetched(&advanced, |named| named.0) {
             let next = NextLai::Growth(growth);
             let lai = match table.try_advance(range, group, next) {
                 Some(lai) => lai,

@@ -190,7 +190,7 @@ impl Table {
             Some(replica) if self.try_apply(replica, applied) => Ok(()),
             _ => self.report(range, applied).map(drop),
         };
-        self.fetched(&report.replicas).try_for_each(apply)?;
+        self.fetched(&report.replicas, |named| named.0).try_for_each(apply)?;
         for &(range, promise) in &report.promises {
             self.keep(range, promise);
         }
@@ -206,6 +206,13 @@ impl Table {
         } else {
             self.apply_to_entry(replica, applied)
         }
+    }
+
+    /// Starts to bring into the cache what [`apply`](Self::apply) changes.
+    #[inline(always)]
+    pub fn prefetch(&self, replica: ReplicaId) {
+        self.rows.prefetch(replica.slot);
+        self.cells.prefetch(replica.slot);
     }
 
     /// Makes the replica serve nothing until the next [`apply`](Self::apply), and ends its watches.

@@ -1,4 +1,4 @@
-use std::task::Waker;
+use std::{mem::ManuallyDrop, task::Waker};
 
 /// Tasks to wake, which happens when this is dropped.
 ///
@@ -6,11 +6,14 @@ use std::task::Waker;
 /// of whatever the task waited for. So keep this until every lock has been released.
 #[derive(Default)]
 #[allow(clippy::box_collection, reason = "it is nearly always empty, and on the write path")]
-pub struct Woken(Option<Box<Vec<Waker>>>);
+pub struct Woken(
+    /// `drop` empties it, and the compiler's own drop would be a call even when it is empty.
+    ManuallyDrop<Option<Box<Vec<Waker>>>>,
+);
 
 impl Woken {
     /// Takes on another's tasks.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, mut other: Self) {
         if let Some(wakers) = other.0.take() {
             self.extend(*wakers);
@@ -30,7 +33,7 @@ impl Extend<Waker> for Woken {
 }
 
 impl Drop for Woken {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.0.is_some() {
             self.wake();

@@ -142,7 +142,11 @@ fn each_reported_value_keeps_its_maximum_and_removals_apply_first() {
     let mut call = store.report([]);
     let mut report = |removed: &[u64], applied_lai, log_closed| {
         let replicas = vec![api::Replica { range_id: 7, applied_lai, log_closed }];
-        call.request(api::ReplicaReport { removed: removed.into(), replicas, ..Default::default() });
+        call.request(api::ReplicaReport {
+            removed: removed.into(),
+            replicas,
+            ..Default::default()
+        });
         call.reply();
         let verdict = store.verdict(7, 1);
         (verdict.lai, verdict.closed)

@@ -1,23 +1,18 @@
-use std::sync::OnceLock;
+use once_cell::race::OnceBox;
 
-use crate::limits;
+use crate::{limits, prefetch};
 
-const CHUNK: usize = if cfg!(loom) { 4 } else { 1024 };
-const CHUNKS_PER_PAGE: usize = 256;
-const PAGES: usize = if cfg!(loom) { 2 } else { 256 };
-
-const _: () = assert!(cfg!(loom) || CHUNK * CHUNKS_PER_PAGE * PAGES == limits::TABLE_RANGES);
-
-type Lazy<T, const N: usize> = OnceLock<Box<[T; N]>>;
+const CHUNK: usize = if cfg!(loom) { 4 } else { 4096 };
+const CHUNKS: usize = if cfg!(loom) { 2 } else { limits::TABLE_RANGES / CHUNK };
 
 /// An array that grows on demand and never moves a value, so it is read without a lock.
 pub struct Arena<T> {
-    pages: [Lazy<Lazy<T, CHUNK>, CHUNKS_PER_PAGE>; PAGES],
+    chunks: Box<[OnceBox<[T; CHUNK]>; CHUNKS]>,
 }
 
 impl<T> Default for Arena<T> {
     fn default() -> Self {
-        Self { pages: [const { OnceLock::new() }; PAGES] }
+        Self { chunks: defaults() }
     }
 }
 
@@ -31,22 +26,25 @@ impl<T: Default> Arena<T> {
     /// The value, unless its part of the array has never been used.
     #[inline(always)]
     pub fn peek(&self, slot: u32) -> Option<&T> {
-        let (page, chunk, offset) = locate(slot);
-        Some(&self.pages[page].get()?[chunk].get()?[offset])
+        Some(&self.chunk(slot).get()?[slot as usize % CHUNK])
+    }
+
+    /// Starts to bring the value into the cache.
+    #[inline(always)]
+    pub fn prefetch(&self, slot: u32) {
+        self.peek(slot).map(prefetch);
     }
 
     #[cold]
     #[inline(never)]
     fn grow_to(&self, slot: u32) -> &T {
-        let (page, chunk, offset) = locate(slot);
-        &self.pages[page].get_or_init(defaults)[chunk].get_or_init(defaults)[offset]
+        &self.chunk(slot).get_or_init(defaults)[slot as usize % CHUNK]
     }
-}
 
-#[inline(always)]
-fn locate(slot: u32) -> (usize, usize, usize) {
-    let chunk = slot as usize / CHUNK;
-    (chunk / CHUNKS_PER_PAGE % PAGES, chunk % CHUNKS_PER_PAGE, slot as usize % CHUNK)
+    #[inline(always)]
+    fn chunk(&self, slot: u32) -> &OnceBox<[T; CHUNK]> {
+        &self.chunks[slot as usize / CHUNK % CHUNKS]
+    }
 }
 
 fn defaults<T: Default, const N: usize>() -> Box<[T; N]> {

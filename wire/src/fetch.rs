@@ -1,45 +1,34 @@
-//! Work on many ranges waits mostly for memory. This has the processor wait for many at once.
+//! Work on many ranges waits mostly for memory. This has the processor fetch it in the meantime.
 
-use std::hint::black_box;
+use std::ptr;
 
-use crate::RangeId;
+use branches::prefetch_read_data;
 
-/// Few enough that they are still in the first-level cache when their turn comes.
-const TOGETHER: usize = 64;
+const CACHE_LINE: usize = 64;
+/// Enough items to cover a miss, and few enough that their memory is still near at their turn.
+const AHEAD: usize = 16;
 
-/// An item of a list of ranges.
-pub trait NamesRange {
-    /// Its range.
-    fn range(&self) -> RangeId;
+/// Starts to bring a value into the cache, and does not wait for it.
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    let bytes = ptr::from_ref(value).cast::<u8>();
+    let offsets = (0..size_of::<T>()).step_by(CACHE_LINE).chain([size_of::<T>() - 1]);
+    offsets.for_each(|offset| prefetch_read_data::<u8, 0>(bytes.wrapping_add(offset)));
 }
 
-impl NamesRange for RangeId {
-    #[inline]
-    fn range(&self) -> RangeId {
-        *self
-    }
-}
-
-impl<T> NamesRange for (RangeId, T) {
-    #[inline]
-    fn range(&self) -> RangeId {
-        self.0
-    }
-}
-
-/// The items in order. Ahead of each batch, `locate` gives each item's slot and then `touch` reads
-/// something of it. Neither may take a lock, which would wait for one item's memory at a time.
-#[inline]
+/// The items in order. Each has been given to `first` well before its turn, and to `second` half as
+/// long before, so `second` can [`prefetch`] through a pointer that `first` has fetched.
+#[inline(always)]
 pub fn fetch_ahead<T>(
     items: &[T],
-    locate: impl Fn(&T) -> u32,
-    touch: impl Fn(u32) -> u64,
+    first: impl Fn(&T),
+    second: impl Fn(&T),
 ) -> impl Iterator<Item = &T> {
-    items.chunks(TOGETHER).flat_map(move |batch| {
-        // Two loops, since each touch would otherwise wait for its own look-up.
-        let mut slots = [0; TOGETHER];
-        slots.iter_mut().zip(batch).for_each(|(slot, item)| *slot = locate(item));
-        black_box(slots[..batch.len()].iter().fold(0, |any, &slot| any ^ touch(slot)));
-        batch
+    items.iter().take(2 * AHEAD).for_each(&first);
+    items.iter().take(AHEAD).for_each(&second);
+    items.iter().enumerate().map(move |(index, item)| {
+        items.get(index + 2 * AHEAD).map(&first);
+        items.get(index + AHEAD).map(&second);
+        item
     })
 }

@@ -26,7 +26,7 @@ mod types;
 pub use arena::Arena;
 pub use delta::{Delta, GroupDelta, Update};
 pub use evictions::Evictions;
-pub use fetch::{NamesRange, fetch_ahead};
+pub use fetch::{fetch_ahead, prefetch};
 pub use report::{AppliedWrite, AppliedWrites, RefusalCounts, ReplicaReport, ReportRequest};
 pub use settings::{Interner, Settings};
 pub use sizes::Sizes;

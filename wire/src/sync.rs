@@ -20,9 +20,4 @@ impl<T> Mutex<T> {
     pub fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
         self.0.lock().unwrap()
     }
-
-    /// It is asked only to warm the cache.
-    pub fn is_locked(&self) -> bool {
-        false
-    }
 }

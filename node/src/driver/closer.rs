@@ -109,7 +109,7 @@ impl Closer {
             let (node, mut batch) = (self.node.clone(), take_last(&mut self.to_visit, batch));
             batch.reverse();
             reply.inactive.reserve(batch.len());
-            fetch_ahead(&batch, |visit| visit.replica.index(), |slot| node.fetch_replica(slot))
+            fetch_ahead(&batch, |_| (), |visit| node.replicas.prefetch(visit.replica.index()))
                 .for_each(|&visit| self.visit(&node, visit, &mut reply));
             // A range that was removed before its visit may have had a write below the new floor.
             self.node.queue.move_dropped_to(&mut self.dropped);

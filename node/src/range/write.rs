@@ -31,8 +31,9 @@ impl Range {
     /// floor. Then check that its keys belong to the range, and evaluate it at [`Write::timestamp`].
     ///
     /// A retry after a rejection is a new write, and starts here again.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, timestamp: Timestamp) -> Result<Write<'_>, Unavailable> {
+        self.prefetch();
         // The last reading is enough to accept a write, but only a new one can refuse it.
         self.start_write(timestamp, self.node.clock.last())
             .or_else(|_| self.start_write_now(timestamp))
@@ -88,7 +89,7 @@ impl Range {
 
     /// The most that a command may close: the policy's target, and nothing that the next holder
     /// may write at.
-    #[inline]
+    #[inline(always)]
     fn closing_limit(&self, replica: &Replica) -> Timestamp {
         let target = replica.policy().target(self.node.clock.last());
         target.min(self.node.expiration(replica.lease_kind()).previous())
@@ -129,13 +130,13 @@ impl Write<'_> {
     }
 
     /// Takes the next LAI. The command also closes a timestamp for replicas that apply it.
-    #[inline]
+    #[inline(always)]
     pub fn propose(self) -> Result<Command, Unavailable> {
         self.finish(true)
     }
 
     /// Like [`propose`](Self::propose), but leaves all closing to the side transport.
-    #[inline]
+    #[inline(always)]
     pub fn propose_without_closing(self) -> Result<Command, Unavailable> {
         self.finish(false)
     }
@@ -146,7 +147,7 @@ impl Write<'_> {
         Write { range, tracked: mem::take(&mut self.tracked), ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(mut self, carry: bool) -> Result<Command, Unavailable> {
         let (mut tracked, mut woken) = (self.tracked.take(), Woken::default());
         let Self { range, timestamp, local_timestamp, .. } = &self;

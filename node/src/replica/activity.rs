@@ -40,9 +40,9 @@ pub(crate) struct Activity {
 
 impl Replica {
     /// For what is rarer than a write, and may allocate.
-    #[inline]
+    #[inline(always)]
     pub(super) fn activity(&mut self) -> &mut Activity {
-        self.activity.get_or_insert_default()
+        self.activity.get_or_insert_with(Activity::allocate)
     }
 
     #[inline]
@@ -56,7 +56,8 @@ impl Replica {
     #[inline]
     pub(super) fn borrow_activity_from(&mut self, lane: &mut Lane, lender: LaneId) {
         if self.activity.is_none() {
-            self.activity.insert(lane.pop_spare().unwrap_or_default()).lender = lender;
+            self.activity.insert(lane.pop_spare().unwrap_or_else(Activity::allocate)).lender =
+                lender;
             self.borrowings = self.borrowings.saturating_add(1);
         }
     }
@@ -97,6 +98,12 @@ impl Replica {
 }
 
 impl Activity {
+    #[cold]
+    #[inline(never)]
+    fn allocate() -> Box<Self> {
+        Box::default()
+    }
+
     fn is_idle(&self) -> bool {
         let Self { evaluating, proposed, snapshots, readers, .. } = self;
         evaluating.is_empty() && proposed.is_empty() && snapshots.is_none() && readers.is_empty()

@@ -5,7 +5,7 @@ use std::{mem, task::Waker};
 use closedts_receiver::{Read, Woken};
 use closedts_wire::Lai;
 
-use super::Replica;
+use super::{Activity, Replica};
 
 impl Replica {
     /// Makes every later write land above the read. Returns the last LAI proposed before it.
@@ -39,12 +39,20 @@ impl Replica {
     }
 
     /// Takes out the waiting reads, for them to look again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_readers(&mut self, woken: &mut Woken) {
         if let Some(activity) =
             self.activity.as_mut().filter(|activity| !activity.readers.is_empty())
         {
-            woken.extend(mem::take(&mut activity.readers).into_values());
+            activity.wake_readers(woken);
         }
+    }
+}
+
+impl Activity {
+    #[cold]
+    #[inline(never)]
+    fn wake_readers(&mut self, woken: &mut Woken) {
+        woken.extend(mem::take(&mut self.readers).into_values());
     }
 }

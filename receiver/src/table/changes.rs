@@ -1,23 +1,27 @@
 //! How an entry is found and changed, so that its cell, its alarms and its watches keep up.
 
-use closedts_wire::{Lai, NamesRange, Promise, RangeId, fetch_ahead};
+use closedts_wire::{Lai, Promise, RangeId, fetch_ahead};
 
 use super::{
     Entry, GroupSlot, NextLai, ReplicaId, Table, TableFull,
     cell::{Cell, Following},
     entry::Presence,
-    row::{Row, Stored},
+    row::Stored,
 };
 use crate::Woken;
 
 impl Table {
     /// The items in order, with their ranges' rows brought into the cache ahead of their turn.
     #[inline]
-    pub(crate) fn fetched<'a, T: NamesRange>(&self, items: &'a [T]) -> impl Iterator<Item = &'a T> {
+    pub(crate) fn fetched<'a, T>(
+        &self,
+        items: &'a [T],
+        range: impl Fn(&T) -> RangeId + Copy,
+    ) -> impl Iterator<Item = &'a T> {
         fetch_ahead(
             items,
-            |item| self.index.guess(item.range()),
-            |slot| self.rows.peek(slot).map_or(0, Row::fetch),
+            move |item| self.index.prefetch_guess(range(item)),
+            move |item| self.rows.prefetch(self.index.guess(range(item))),
         )
     }
 

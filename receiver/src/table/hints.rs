@@ -12,29 +12,37 @@ const WAYS: usize = 4;
 /// Two hints for each slot leave about one range in thirty without one.
 const SLOTS_PER_BUCKET: u32 = 2;
 const FEWEST_SLOTS: u32 = 4;
+const ERA_SHIFT: u32 = 30;
+const ERA_MASK: u32 = !0 << ERA_SHIFT;
 /// How many old hints each new slot restores after the cache has doubled.
 const RESTORED_PER_SLOT: u32 = 4;
 
 pub(super) struct Hints {
     buckets: Arena<Bucket>,
-    /// All ones, and no less than any slot. A hint has its slot here and its range's hash above.
-    slot_mask: AtomicU32,
+    /// The bits of a hint that hold the slot, which grow with the table, and the current era.
+    layout: AtomicU32,
 }
 
-/// The newest hint first.
+/// ```text
+/// 31   30 29                 0
+/// | era |  hash  |    slot    |
+/// ```
+///
+/// The era goes round 1, 2, 3 as the cache doubles. A way of another era is free.
 #[derive(Default)]
 #[repr(align(16))]
 struct Bucket([AtomicU32; WAYS]);
 
 struct Place {
     bucket: u32,
+    /// The era and the hash.
     tag: u32,
     slot_mask: u32,
 }
 
 impl Default for Hints {
     fn default() -> Self {
-        Self { buckets: Arena::default(), slot_mask: AtomicU32::new(FEWEST_SLOTS - 1) }
+        Self { buckets: Arena::default(), layout: AtomicU32::new(layout(FEWEST_SLOTS)) }
     }
 }
 
@@ -49,26 +57,33 @@ impl Hints {
         ways.iter().map(matched).fold(0, u32::max) & slot_mask
     }
 
-    /// Racing calls may lose a hint, which costs one look-up in the index.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, range: RangeId) {
+        self.buckets.prefetch(self.place(range).bucket);
+    }
+
+    /// It displaces no other range's hint, so look-ups that miss again write nothing. Racing calls
+    /// may lose a hint, which the next look-up then restores.
     pub(super) fn remember(&self, range: RangeId, slot: u32) {
-        let Place { bucket, tag, slot_mask } = self.place(range);
-        let mut hint = tag | slot;
-        for way in &self.buckets.get(bucket).0 {
-            let displaced = way.load(Relaxed);
-            way.store(hint, Relaxed);
-            if displaced & !slot_mask == tag {
-                break;
-            }
-            hint = displaced;
+        let place = self.place(range);
+        let Bucket(ways) = self.buckets.get(place.bucket);
+        let is_free = |way: &&AtomicU32| (way.load(Relaxed) ^ place.tag) & ERA_MASK != 0;
+        if let Some(way) = place.own_way(ways).or_else(|| ways.iter().find(is_free)) {
+            way.store(place.tag | slot, Relaxed);
         }
     }
 
-    /// Makes room for a slot. Doubling voids every hint, so this returns a few older slots to
+    pub(super) fn forget(&self, range: RangeId) {
+        let place = self.place(range);
+        place.own_way(&self.buckets.get(place.bucket).0).inspect(|way| way.store(0, Relaxed));
+    }
+
+    /// Makes room for the next slot. Doubling voids every hint, so this returns a few older slots to
     /// [remember](Self::remember) again, and no one call pays for them all.
     pub(super) fn grow_to(&self, slot: u32) -> Range<u32> {
         let older = slot.checked_ilog2().map_or(0, |bits| 1 << bits);
-        if slot > self.slot_mask.load(Relaxed) {
-            self.slot_mask.fetch_max(2 * older - 1, Relaxed);
+        if slot == older && slot >= FEWEST_SLOTS {
+            self.layout.store(layout(2 * slot), Relaxed);
         }
         let first = (slot - older) * RESTORED_PER_SLOT;
         first..older.min(first + RESTORED_PER_SLOT)
@@ -78,14 +93,25 @@ impl Hints {
     fn place(&self, range: RangeId) -> Place {
         // Fibonacci hashing. Ids that defeat it only send their look-ups to the index.
         let hash = range.0.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let slot_mask = self.slot_mask.load(Relaxed);
+        let layout = self.layout.load(Relaxed);
+        let (era, slot_mask) = (layout & ERA_MASK, layout & !ERA_MASK);
         let buckets = u64::from(slot_mask / SLOTS_PER_BUCKET + 1);
         Place {
             bucket: (((hash >> 32) * buckets) >> 32) as u32,
-            tag: hash as u32 & !slot_mask,
+            tag: hash as u32 & !(ERA_MASK | slot_mask) | era,
             slot_mask,
         }
     }
+}
+
+impl Place {
+    fn own_way<'a>(&self, ways: &'a [AtomicU32]) -> Option<&'a AtomicU32> {
+        ways.iter().find(|way| way.load(Relaxed) & !self.slot_mask == self.tag)
+    }
+}
+
+fn layout(slots: u32) -> u32 {
+    (slots.ilog2() % 3 + 1) << ERA_SHIFT | (slots - 1)
 }
 
 #[cfg(all(test, not(loom)))]
@@ -103,6 +129,16 @@ mod tests {
             }
             let hits = (0..100_000).filter(|&slot| hints.guess(range(slot.into())) == slot).count();
             assert!(hits > 90_000, "{hits} hits at a stride of {stride}");
+        }
+    }
+
+    #[test]
+    fn ranges_that_come_and_go_leave_room_for_more() {
+        let hints = Hints::default();
+        for range in (0..1000).map(RangeId) {
+            hints.remember(range, 3);
+            assert_eq!(hints.guess(range), 3);
+            hints.forget(range);
         }
     }
 }

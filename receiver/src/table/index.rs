@@ -1,5 +1,7 @@
 //! Which slot each range has.
 
+use std::ops::Range;
+
 use closedts_wire::{RangeId, limits};
 use dashmap::DashMap;
 use parking_lot::Mutex;
@@ -54,6 +56,11 @@ impl Index {
         self.hints.guess(range)
     }
 
+    #[inline(always)]
+    pub(super) fn prefetch_guess(&self, range: RangeId) {
+        self.hints.prefetch(range);
+    }
+
     pub(super) fn find(&self, range: RangeId) -> Option<u32> {
         let slot = *self.slots.get(&Key(range))?;
         if self.hints.guess(range) != slot {
@@ -70,9 +77,9 @@ impl Index {
         range_in: impl Fn(u32) -> RangeId,
     ) -> Result<u32, TableFull> {
         let add = || {
-            let slot = self.allocate()?;
+            let (slot, unhinted) = self.allocate()?;
             assign(slot);
-            self.hints.grow_to(slot).for_each(|older| self.hints.remember(range_in(older), older));
+            unhinted.for_each(|older| self.hints.remember(range_in(older), older));
             Ok(slot)
         };
         let slot = *self.slots.entry(Key(range)).or_try_insert_with(add)?;
@@ -87,19 +94,25 @@ impl Index {
         vacate: impl FnOnce(u32) -> bool,
         is_worn_out: impl FnOnce(u32) -> bool,
     ) {
-        if let Some((_, slot)) = self.slots.remove_if(&Key(range), |_, &slot| vacate(slot))
-            && !is_worn_out(slot)
-        {
+        let Some((_, slot)) = self.slots.remove_if(&Key(range), |_, &slot| vacate(slot)) else {
+            return;
+        };
+        self.hints.forget(range);
+        if !is_worn_out(slot) {
             self.unused.lock().freed.push(slot);
         }
     }
 
-    fn allocate(&self) -> Result<u32, TableFull> {
+    /// Returns the slot, and some older ones whose hints are to be restored.
+    fn allocate(&self) -> Result<(u32, Range<u32>), TableFull> {
         let Unused { from, freed } = &mut *self.unused.lock();
         match freed.pop() {
-            Some(slot) => Ok(slot),
+            Some(slot) => Ok((slot, 0..0)),
             None if *from as usize >= self.capacity => Err(TableFull(self.capacity)),
-            None => Ok(std::mem::replace(from, *from + 1)),
+            None => {
+                let slot = std::mem::replace(from, *from + 1);
+                Ok((slot, self.hints.grow_to(slot)))
+            }
         }
     }
 }

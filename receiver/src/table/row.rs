@@ -16,7 +16,6 @@ use crate::few::Few;
 
 /// One slot of the table.
 #[derive(Default)]
-#[repr(C)] // So that `fetch` touches both ends.
 pub(super) struct Row {
     /// Changes only under the lock, and only while there is no replica.
     range: AtomicU64,
@@ -76,12 +75,6 @@ impl Row {
         let mut stored = self.stored.lock();
         self.range.store(range.0, Release);
         *stored = Stored::new(Entry::new(range));
-    }
-
-    /// Starts to bring the row into the cache, without waiting for it as a lock would.
-    #[inline(always)]
-    pub(super) fn fetch(&self) -> u64 {
-        self.range().0 ^ u64::from(self.stored.is_locked())
     }
 }
 

@@ -5,12 +5,14 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use closedts_wire::{RangeId, fetch_ahead};
+use closedts_wire::{RangeId, prefetch};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
 
 use super::Range;
+
+const FETCHED_TOGETHER: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct RangeSlots {
@@ -46,11 +48,14 @@ impl RangeSlots {
         items: &'a [T],
         id: impl Fn(&T) -> RangeId,
     ) -> impl Iterator<Item = &'a T> {
-        let likely_slot = move |item: &T| {
-            self.index.find(self.hasher.hash_one(id(item)), |_| true).map_or(0, |&slot| slot)
-        };
-        let touch = |range: &Range| range.id.0 ^ range.lai.0 ^ u64::from(range.position);
-        fetch_ahead(items, likely_slot, move |slot| self.get(slot).map_or(0, touch))
+        items.chunks(FETCHED_TOGETHER).flat_map(move |batch| {
+            // With nothing else in this loop, the processor overlaps the index's cache misses.
+            for item in batch {
+                let likely = self.index.find(self.hasher.hash_one(id(item)), |_| true);
+                likely.and_then(|&slot| self.get(slot)).map(prefetch);
+            }
+            batch
+        })
     }
 
     /// Where the next range goes.
