@@ -52,10 +52,8 @@ pub(crate) struct Replica {
     generation: u64,
     /// Counts the range's leases. A write that started under an earlier one is refused.
     lease_sequence: u64,
-    /// At least the local timestamp of every value that another holder or another range wrote.
-    lease_start: Timestamp,
-    /// Who has the latest lease, if there is one.
-    holder: NodeId,
+    /// Who has the latest lease if it is held by another, and otherwise when it started.
+    holder_or_start: u64,
     /// With `lease_is_shared`, a `LeaseKind` without that type's padding.
     epoch_or_expiration: u64,
     /// Which of the two `epoch_or_expiration` is.
@@ -87,7 +85,7 @@ pub(crate) struct Replica {
     activity: Option<Box<Activity>>,
 }
 
-const _: () = assert!(size_of::<Option<Replica>>() <= 104, "there is one for each replica");
+const _: () = assert!(size_of::<Option<Replica>>() <= 96, "there is one for each replica");
 
 impl Replica {
     /// A replica with no lease. Follow with [`adopt`](Self::adopt).
@@ -98,8 +96,7 @@ impl Replica {
             applied: Promise::default(),
             generation: 0,
             lease_sequence: 0,
-            lease_start: Timestamp::NONE,
-            holder: NodeId::default(),
+            holder_or_start: 0,
             epoch_or_expiration: 0,
             lease_is_shared: false,
             lease_state: LeaseState::NeverLeased,

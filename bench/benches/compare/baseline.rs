@@ -157,6 +157,11 @@ impl Receiver {
         stream.closed.clone_from(&update.closed);
     }
 
+    /// A tick that changes no range.
+    pub fn close(&self, sender: u64, closed: u64) {
+        self.senders.read()[&sender].write().closed.fill(closed);
+    }
+
     #[inline]
     pub fn can_serve(&self, range: u64, timestamp: u64) -> bool {
         let replicas = self.replicas.read();

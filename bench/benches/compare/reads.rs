@@ -13,7 +13,7 @@ use rand::RngExt;
 
 use crate::{
     Row, baseline,
-    host::{Host, Mode, START},
+    host::{Host, Mode, START, Stream},
     medians, nanos, row,
     workload::{Spec, Workload, rng},
 };
@@ -26,11 +26,12 @@ const READ_AT: Timestamp = Timestamp(START.0 - 60_000_000_000);
 
 pub fn run(workload: &Workload) -> Vec<Row> {
     let small = Followers::new(workload, &workload.ranges[..workload.ranges.len().min(10_000)], 2);
-    let large = Followers::new(workload, &workload.ranges, 2);
+    let mut large = Followers::new(workload, &workload.ranges, 2);
     let [overlapped, chained] = large.by_handle();
     vec![
         row("read_id_10k", "ns", small.by_id()),
         row("read_id_1m", "ns", large.by_id()),
+        row("read_id_1m_newest", "ns", large.by_id_after_a_tick()),
         row("read_handle_1m", "ns", overlapped),
         row("read_handle_chain", "ns", chained),
     ]
@@ -40,7 +41,8 @@ pub fn run(workload: &Workload) -> Vec<Row> {
 pub fn stall(workload: &Workload) -> Vec<Row> {
     let Followers { ranges, mut host, receiver, mut leaders, .. } =
         Followers::new(workload, &workload.ranges, 1);
-    let ((leader, theirs), node, read) = (&mut leaders[0], host.node.clone(), Read::at(READ_AT));
+    let Leader { host: leader, baseline_snapshot: theirs, .. } = &mut leaders[0];
+    let (node, read) = (host.node.clone(), Read::at(READ_AT));
     let micros = medians(ROUNDS, || {
         let mut stream = leader.stream_to(FOLLOWER);
         leader.send(&mut stream);
@@ -70,8 +72,14 @@ pub struct Followers<'a> {
     host: Host,
     handles: Vec<Range>,
     receiver: baseline::Receiver,
-    /// Each of ours, and the baseline's snapshot of the same ranges.
-    leaders: Vec<(Host, baseline::Update)>,
+    leaders: Vec<Leader>,
+}
+
+struct Leader {
+    host: Host,
+    stream: Stream,
+    /// Of the same ranges.
+    baseline_snapshot: baseline::Update,
 }
 
 impl<'a> Followers<'a> {
@@ -83,15 +91,15 @@ impl<'a> Followers<'a> {
             let led: Vec<_> = ranges.iter().copied().skip(sender).step_by(senders).collect();
             let mut leader = Host::new(sender as u64, Mode::Embedded, policies);
             led.iter().for_each(|spec| _ = leader.lead(spec));
-            let mut streams = [leader.stream_to(FOLLOWER)];
-            leader.tick(&mut streams);
-            host.receive(&mut streams[0]);
+            let mut stream = leader.stream_to(FOLLOWER);
+            leader.tick(std::slice::from_mut(&mut stream));
+            host.receive(&mut stream);
 
             let theirs = baseline::Sender::default()
                 .tick(&baseline::leaseholders(&led), &baseline::targets(policies));
             let theirs = baseline::Update::decode(&*theirs).unwrap();
             receiver.apply(sender as u64, &theirs);
-            (leader, theirs)
+            Leader { host: leader, stream, baseline_snapshot: theirs }
         };
         let leaders = (0..senders).map(leader).collect();
         Self { ranges, host, handles, receiver, leaders }
@@ -101,6 +109,24 @@ impl<'a> Followers<'a> {
         let ids: Vec<_> = self.picks().map(|index| self.ranges[index].id).collect();
         let read = std::hint::black_box(Read::at(READ_AT));
         medians(ROUNDS, || {
+            [
+                per_read(&ids, |&id| self.host.node.check(id, &read).is_ok()),
+                per_read(&ids, |id| self.receiver.can_serve(id.0, read.timestamp.0)),
+            ]
+        })
+    }
+
+    /// At a timestamp that has only just closed, which no cache in a replica has yet.
+    fn by_id_after_a_tick(&mut self) -> [f64; 2] {
+        let ids: Vec<_> =
+            self.picks().take(self.ranges.len() / 10).map(|i| self.ranges[i].id).collect();
+        medians(ROUNDS, || {
+            for (sender, Leader { host, stream, .. }) in (0..).zip(&mut self.leaders) {
+                host.tick(std::slice::from_mut(stream));
+                self.host.receive(stream);
+                self.receiver.close(sender, host.target(0).0);
+            }
+            let read = Read::at(self.leaders[0].host.target(0));
             [
                 per_read(&ids, |&id| self.host.node.check(id, &read).is_ok()),
                 per_read(&ids, |id| self.receiver.can_serve(id.0, read.timestamp.0)),

@@ -128,7 +128,7 @@ impl Range {
     fn why_not_held(&self, replica: &Replica, now: Timestamp) -> Unavailable {
         match replica.lease_state() {
             LeaseState::Surrendered => Unavailable::LeaseChanging,
-            LeaseState::HeldByOther if replica.holder() != self.node.id => {
+            LeaseState::HeldByOther if replica.holder(self.node.id) != self.node.id => {
                 match self.final_expiration(replica, now) {
                     Err(AcquireError::StillValid(holder) | AcquireError::UnknownRecord(holder)) => {
                         Unavailable::LeaseholderIs(holder)
@@ -149,9 +149,9 @@ impl Range {
         let expiration = match replica.lease_kind() {
             LeaseKind::PerRange(expiration) => Some(expiration),
             LeaseKind::Shared { epoch } => {
-                let record = self.node.leases.record(replica.holder());
+                let record = self.node.leases.record(replica.holder(self.node.id));
                 if record.epoch < epoch {
-                    return Err(AcquireError::UnknownRecord(replica.holder()));
+                    return Err(AcquireError::UnknownRecord(replica.holder(self.node.id)));
                 }
                 // Until it is revoked, a renewal that is on its way could still extend it.
                 if record.epoch == epoch && !record.revoked && record.expiration <= now {
@@ -160,7 +160,9 @@ impl Range {
                 record.final_expiration(epoch)
             }
         };
-        expiration.filter(|&end| end <= now).ok_or(AcquireError::StillValid(replica.holder()))
+        expiration
+            .filter(|&end| end <= now)
+            .ok_or(AcquireError::StillValid(replica.holder(self.node.id)))
     }
 
     fn surrender(&self, replica: &mut Replica, to: Lease) -> Command {

@@ -52,12 +52,19 @@ impl Replica {
         self.lease_sequence
     }
 
+    /// At least the local timestamp of every value that another holder or another range wrote.
+    /// Only the holder knows it, so for any other it is the end of time.
     pub(crate) fn lease_start(&self) -> Timestamp {
-        self.lease_start
+        if self.is_held_by_other() { Timestamp::MAX } else { Timestamp(self.holder_or_start) }
     }
 
-    pub(crate) fn holder(&self) -> NodeId {
-        self.holder
+    /// Who has the latest lease, if there is one. `me` is this node.
+    pub(crate) fn holder(&self, me: NodeId) -> NodeId {
+        if self.is_held_by_other() { NodeId(self.holder_or_start) } else { me }
+    }
+
+    fn is_held_by_other(&self) -> bool {
+        self.lease_state == LeaseState::HeldByOther
     }
 
     #[inline]
@@ -116,14 +123,14 @@ impl Replica {
                 self.require_declaration();
             }
             self.renewed |= lease.kind != self.lease_kind();
-            self.holder = lease.holder;
+            self.holder_or_start =
+                if self.is_held_by_other() { lease.holder.0 } else { state.lease_start.0 };
             (self.lease_is_shared, self.epoch_or_expiration) = match lease.kind {
                 LeaseKind::Shared { epoch } => (true, epoch),
                 LeaseKind::PerRange(expiration) => (false, expiration.0),
             };
         }
         (self.lease_sequence, self.generation) = (state.lease_sequence, state.shape.generation);
-        self.lease_start = state.lease_start;
         self.freeze = match self.freeze {
             _ if state.freeze.is_some() => FreezeState::Applied,
             // Any proposal that is left may be the freeze.
