@@ -107,7 +107,10 @@ fn grpc_messages() {
         clock_not_trusted: 0,
     });
     let replicas = vec![api::Replica { range_id: 2, applied_lai: 3, log_closed: 4 }];
-    check("ReplicaReport", api::ReplicaReport { removed: vec![1], replicas, refusals });
+    check(
+        "ReplicaReport",
+        api::ReplicaReport { removed: vec![1], replicas, refusals, ..Default::default() },
+    );
     let reads = vec![api::Read {
         range_id: 1,
         timestamp: 2,
