@@ -2,8 +2,8 @@
 //! replica a [`Cell`] that publishes the result to readers, who take no lock. A cell points at its
 //! group's timestamp and does not copy it, which is why a tick need not visit it.
 //!
-//! Locks are taken in the order: a shard of the index, an entry, and then one group's alarms or one
-//! watch's inbox. Wakers run after all of them are released.
+//! Locks are taken in the order: a shard of the index, an entry, and then one group's alarms, one
+//! watch's inbox or the index's list of unused slots. Wakers run after all of them are released.
 
 mod cell;
 mod changes;
@@ -120,9 +120,7 @@ impl Table {
     /// [`check`](Self::check), for the range's current replica.
     #[inline]
     pub fn check_range(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
-        let slot = self.index.guess(range);
-        let is_range = |_| self.rows.peek(slot).is_some_and(|row| row.range() == range);
-        match self.read_cell(slot, is_range) {
+        match self.published_by_hint(range) {
             Some(closed) if read.is_served_by(closed) => Ok(closed),
             _ => self.check_by_index(range, read),
         }
@@ -222,17 +220,18 @@ impl Table {
 
     /// Forgets the replica. Promises stay with their LAIs while a sender names the range.
     pub fn remove(&self, replica: ReplicaId) -> Woken {
-        let (range, woken) = self.update_replica(replica, |entry| {
-            entry.remove_replica();
-            entry.range
-        });
-        range.inspect(|&range| self.free_if_vacant(range));
-        woken
+        self.update_replica(replica, Entry::remove_replica).1
     }
 
     #[inline(always)]
     fn published(&self, replica: ReplicaId) -> Option<Timestamp> {
         self.read_cell(replica.slot, |serial| serial == replica.serial)
+    }
+
+    #[inline(always)]
+    fn published_by_hint(&self, range: RangeId) -> Option<Timestamp> {
+        let slot = self.index.guess(range);
+        self.read_cell(slot, |_| self.rows.peek(slot).is_some_and(|row| row.range() == range))
     }
 
     #[inline(always)]
@@ -338,10 +337,6 @@ impl Table {
 
     pub(crate) fn inspect<T>(&self, range: RangeId, look: impl FnOnce(&Entry) -> T) -> Option<T> {
         self.inspect_slot(self.slot(range)?, |entry| (entry.range == range).then(|| look(entry)))
-    }
-
-    pub(crate) fn slot(&self, range: RangeId) -> Option<u32> {
-        self.index.find(range)
     }
 
     #[inline]

@@ -24,8 +24,9 @@ pub(crate) struct Audience {
 }
 
 impl Audiences {
-    pub(crate) fn join(&mut self, settings: Arc<Settings>, policy: PolicyIndex) -> AudienceId {
-        let id = *self.ids.entry(Arc::as_ptr(&settings).addr()).or_insert_with(|| {
+    pub(crate) fn join(&mut self, settings: &Arc<Settings>, policy: PolicyIndex) -> AudienceId {
+        let id = *self.ids.entry(Arc::as_ptr(settings).addr()).or_insert_with(|| {
+            let settings = settings.clone();
             AudienceId(self.audiences.insert(Audience { settings, policy, ranges: 0 }) as u32)
         });
         self.audiences[id.0 as usize].ranges += 1;

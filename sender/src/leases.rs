@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use closedts_wire::{LeaseId, Timestamp};
+use closedts_wire::{LeaseId, Timestamp, prefetch};
 use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -28,6 +28,8 @@ pub(crate) struct Leases {
     covered: BTreeSet<(PolicyIndex, Timestamp, u32)>,
     /// Leases with no range, soonest first.
     unused: BTreeSet<(Timestamp, u32)>,
+    /// Leases that this reply brought. Most get a range before its end, so `unused` is spared them.
+    new: Vec<LeaseSlot>,
 }
 
 struct Lease {
@@ -82,6 +84,12 @@ impl Leases {
         self.slots.contains_key(&id)
     }
 
+    /// With nothing else in this loop, the processor overlaps the cache misses of many look-ups.
+    pub(crate) fn fetch(&self, ids: impl Iterator<Item = LeaseId>) {
+        ids.filter_map(|id| self.slots.get(&id))
+            .for_each(|&slot| prefetch(&self.leases[slot as usize]));
+    }
+
     pub(crate) fn expiration(&self, cohort: CohortId) -> Timestamp {
         self.leases[cohort.lease as usize].expiration
     }
@@ -99,10 +107,10 @@ impl Leases {
         groups: &Groups,
         changed: &mut Vec<CohortId>,
     ) {
-        let slot = self.slot(id);
+        let slot = self.slot(id, expiration);
         let lease = &mut self.leases[slot as usize];
         let old = std::mem::replace(&mut lease.expiration, expiration);
-        if self.unused.remove(&(old, slot)) {
+        if lease.cohorts.is_empty() && self.unused.remove(&(old, slot)) {
             self.unused.insert((expiration, slot));
         }
         for &Cohort { policy, .. } in &lease.cohorts {
@@ -137,7 +145,8 @@ impl Leases {
         policy: PolicyIndex,
         groups: &Groups,
     ) -> (LeaseSlot, u32) {
-        let slot = self.slot(id);
+        // A lease not yet reported counts as expired.
+        let slot = self.slot(id, Timestamp::NONE);
         let Lease { expiration, cohorts, .. } = &mut self.leases[slot as usize];
         let cohort = cohorts.iter().position(|c| c.policy == policy).unwrap_or_else(|| {
             self.unused.remove(&(*expiration, slot));
@@ -174,19 +183,23 @@ impl Leases {
         left
     }
 
-    /// Forgets the leases that cover no range and expired before `passed`.
+    /// Ends a reply. Forgets the leases that cover no range and expired before `passed`.
     pub(crate) fn forget_unused(&mut self, passed: Timestamp) {
+        for slot in std::mem::take(&mut self.new) {
+            let Lease { expiration, cohorts, .. } = &self.leases[slot as usize];
+            self.unused.extend(cohorts.is_empty().then_some((*expiration, slot)));
+        }
         for (_, slot) in self.unused.extract_if(..(passed, 0), |_| true) {
             self.slots.remove(&self.leases.remove(slot as usize).id);
         }
     }
 
-    /// A lease not yet reported counts as expired.
-    fn slot(&mut self, id: LeaseId) -> u32 {
+    /// `expiration` is for a lease that is new.
+    fn slot(&mut self, id: LeaseId, expiration: Timestamp) -> u32 {
         *self.slots.entry(id).or_insert_with(|| {
-            let lease = Lease { id, expiration: Timestamp::NONE, cohorts: SmallVec::new() };
+            let lease = Lease { id, expiration, cohorts: SmallVec::new() };
             let slot = self.leases.insert(lease) as u32;
-            self.unused.insert((Timestamp::NONE, slot));
+            self.new.push(slot);
             slot
         })
     }

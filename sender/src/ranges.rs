@@ -104,8 +104,11 @@ impl Source for Ranges {
         }
     }
 
-    fn slot(&self, range: RangeId) -> Option<u32> {
-        self.slots.find(range)
+    fn slots_of(&self, ranges: &[RangeId]) -> Vec<u32> {
+        self.slots
+            .fetched(ranges, |&range| range)
+            .filter_map(|&range| self.slots.find(range))
+            .collect()
     }
 
     fn describe(&self, slot: u32, consumer: Consumer, frame: &mut Frame) {

@@ -44,7 +44,7 @@ pub(crate) struct ValidReply {
 pub(crate) struct Inactive {
     pub(crate) range: RangeId,
     pub(crate) lai: Lai,
-    /// Unless the reply declares the range, which gives it a new one.
+    /// Unless the reply gives it its first.
     pub(crate) slot: Option<u32>,
 }
 
@@ -148,11 +148,8 @@ impl Check<'_> {
     fn find(&self, range: RangeId) -> Result<Inactive, BadReply> {
         let slot = self.state.slots.find(range).filter(|_| !self.dropped.contains(&range));
         let lai = slot.map_or(Lai::default(), |slot| self.state.slots[slot].lai);
-        match self.declared.contains(&range) {
-            true => Ok(Inactive { range, lai, slot: None }),
-            false if slot.is_some() => Ok(Inactive { range, lai, slot }),
-            false => Err(BadReply::Undeclared(range)),
-        }
+        let exists = slot.is_some() || self.declared.contains(&range);
+        exists.then_some(Inactive { range, lai, slot }).ok_or(BadReply::Undeclared(range))
     }
 
     fn closed(

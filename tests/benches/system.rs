@@ -15,7 +15,7 @@ use closedts_tests::{
     cluster::{PATIENCE, Sidecar, Signal, binary, cluster, eventually},
     pipeline::{Pair, publisher},
     promise::{REGIONAL, close, lead, promise},
-    scene::{A, B, Scene, at},
+    scene::{A, B, C, Scene, at},
     store::{Publish, RUNTIME, Report, block_on, read},
 };
 use closedts_wire::{
@@ -271,10 +271,22 @@ fn lease_moves() {
         for range in (1..=count).step_by(2) {
             scene.commit(&scene.range(A, range).transfer(scene.lease(B, 9000)).unwrap()).unwrap();
         }
-        let took = time(|| scene.tick(200));
+        scene.network.end_audits();
+        scene.set_time(200);
+        let network = &mut scene.network;
+        let took = time(|| {
+            for from in [A, B, C] {
+                network.begin_tick(from);
+                // As a transport does, each batch of a long answer goes out before the next is made.
+                while network.answer(from).is_some() {
+                    network.publish(from);
+                    [A, B, C].into_iter().for_each(|to| network.flush(from, to));
+                }
+            }
+        });
         assert_eq!(scene.closed(2, 1), 190);
         println!(
-            "moves: with half of {count} leases moved at once, three nodes and sidecars take {took:.0?} of one thread to tick"
+            "moves: with half of {count} leases moved at once, three nodes and sidecars take {took:.2?} of one thread to tick"
         );
     }
 }

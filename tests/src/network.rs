@@ -176,6 +176,11 @@ impl Network {
         true
     }
 
+    /// Turns the auditors off for good, as a store has them by default. No store may detach after this.
+    pub fn end_audits(&mut self) {
+        self.receivers.iter_mut().for_each(Receiver::end_audit);
+    }
+
     pub fn connect(&mut self, from: usize, to: usize) {
         let Host { publisher, streams, .. } = &mut self.hosts[from];
         streams[to].get_or_insert_with(|| {

@@ -30,8 +30,8 @@ pub trait Source {
     /// The slots of the ranges that a consumer follows, and perhaps others.
     fn slots(&self, consumer: Consumer) -> Slots;
 
-    /// The range's slot, if it has one.
-    fn slot(&self, range: RangeId) -> Option<u32>;
+    /// The slots of those ranges that have one.
+    fn slots_of(&self, ranges: &[RangeId]) -> Vec<u32>;
 
     /// Adds all that stands about the range in a slot, if there is one and the consumer follows it.
     fn describe(&self, slot: u32, consumer: Consumer, frame: &mut Frame);
@@ -58,6 +58,7 @@ pub struct Subscription(usize);
 pub struct Change {
     update: Update,
     slots: OnceLock<Slots>,
+    removed: OnceLock<Arc<[RangeId]>>,
     #[cfg(feature = "codec")]
     frames: OnceLock<Vec<bytes::Bytes>>,
 }
@@ -85,6 +86,7 @@ impl Change {
         Arc::new(Self {
             update,
             slots: OnceLock::new(),
+            removed: OnceLock::new(),
             #[cfg(feature = "codec")]
             frames: OnceLock::new(),
         })
@@ -101,14 +103,19 @@ impl Change {
         self.frames.get_or_init(|| crate::codec::encode_delta(self.update.delta.clone(), entries))
     }
 
+    /// Apart from the change, so that a consumer that has missed them holds nothing else.
+    fn removed(&self) -> Arc<[RangeId]> {
+        self.removed.get_or_init(|| self.update.delta.removed.as_slice().into()).clone()
+    }
+
     /// It may be asked later than the change was made. A range that has lost its slot by then has
     /// been removed, and one that has a new slot has been added, each by a change of its own.
     fn slots(&self, source: &impl Source) -> &Slots {
         self.slots.get_or_init(|| {
-            let mut slots: Vec<_> =
-                self.update.delta.ranges().filter_map(|range| source.slot(range)).collect();
+            let mut slots = source.slots_of(&Vec::from_iter(self.update.delta.ranges()));
             slots.sort_unstable();
-            slots.into_iter().collect()
+            slots.dedup();
+            Slots::from_sorted_iter(slots).expect("they are sorted")
         })
     }
 }

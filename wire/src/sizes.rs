@@ -32,7 +32,7 @@ impl Default for Sizes {
             frame: limits::FRAME_ENTRIES,
             catch_up_frame: 1 << 12,
             queued_changes: 256,
-            missed_removals: 1 << 16,
+            missed_removals: 1 << 20,
             own_group: 256,
             table_ranges: limits::TABLE_RANGES,
             handshakes: limits::HANDSHAKES,

@@ -114,8 +114,11 @@ impl Source for Ingest {
         all
     }
 
-    fn slot(&self, range: RangeId) -> Option<u32> {
-        self.table.slot(range)
+    fn slots_of(&self, ranges: &[RangeId]) -> Vec<u32> {
+        self.table
+            .fetched(ranges, |&range| range)
+            .filter_map(|&range| self.table.slot(range))
+            .collect()
     }
 
     fn describe(&self, slot: u32, _: Consumer, frame: &mut Frame) {

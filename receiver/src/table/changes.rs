@@ -8,7 +8,7 @@ use super::{
     entry::Presence,
     row::Stored,
 };
-use crate::Woken;
+use crate::{Woken, few::Few};
 
 impl Table {
     /// The items in order, with their ranges' rows brought into the cache ahead of their turn.
@@ -34,7 +34,7 @@ impl Table {
         group: GroupSlot,
         next: NextLai,
     ) -> Option<Lai> {
-        let row = self.rows.get(self.likely_slot(range)?);
+        let row = self.rows.get(self.slot(range)?);
         match &mut *row.stored.lock() {
             Stored::Packed(packed) if row.range() == range => {
                 packed.try_advance((group, self.group_closed(group)), next, self.keeping())
@@ -54,18 +54,7 @@ impl Table {
         range: RangeId,
         change: impl FnOnce(&mut Entry) -> T,
     ) -> Option<T> {
-        let mut change = Some(change);
-        let mut update = |slot| {
-            let change = |entry: &mut Entry| Some((change.take()?(entry), entry.is_vacant()));
-            self.update_slot(slot, |occupant| occupant == range, change).0?
-        };
-        // A slot that has been freed still shows its last range, which may have another by now.
-        let (result, is_vacant) =
-            update(self.likely_slot(range)?).or_else(|| update(self.index.find(range)?))?;
-        if is_vacant {
-            self.free_if_vacant(range);
-        }
-        Some(result)
+        self.update_slot(self.slot(range)?, |occupant| occupant == range, change).0
     }
 
     /// Changes the range's entry, which is created if need be. The change must not leave it vacant.
@@ -74,19 +63,16 @@ impl Table {
         range: RangeId,
         change: impl FnOnce(u32, &mut Entry) -> T,
     ) -> Result<T, TableFull> {
-        let (mut change, mut slot) = (Some(change), self.index.guess(range));
-        // It goes round again if the guess was wrong, or the entry was freed before it was locked.
+        let (mut change, mut hinted) = (Some(change), self.hinted_slot(range));
+        // It goes round again if the entry is freed before it is locked.
         loop {
-            if self.shows(slot, range) {
-                let change = |entry: &mut Entry| Some(change.take()?(slot, entry));
-                if let Some(result) =
-                    self.update_slot(slot, |occupant| occupant == range, change).0.flatten()
-                {
-                    return Ok(result);
-                }
+            let slot = hinted.take().map_or_else(|| self.find_or_add(range), Ok)?;
+            let change = |entry: &mut Entry| Some(change.take()?(slot, entry));
+            if let (Some(Some(result)), _) =
+                self.update_slot(slot, |occupant| occupant == range, change)
+            {
+                return Ok(result);
             }
-            let assign = |slot| self.rows.get(slot).assign(range);
-            slot = self.index.find_or_add(range, assign, |slot| self.rows.get(slot).range())?;
         }
     }
 
@@ -115,7 +101,7 @@ impl Table {
         }
         let result = stored.change(row.range(), |entry| {
             self.disarm(slot, entry);
-            let had_replica = entry.has_replica();
+            let (had_replica, was_vacant) = (entry.has_replica(), entry.is_vacant());
             let before = entry.waiters.is_some().then(|| self.cells.get(slot).contents());
             let result = change(entry);
             if had_replica || entry.has_replica() {
@@ -129,36 +115,46 @@ impl Table {
             if entry.waiters.is_some() {
                 woken = self.rearm(slot, entry);
             }
+            if entry.is_vacant() {
+                entry.kept = Few::None;
+            }
+            if entry.is_vacant() != was_vacant {
+                self.index.set_vacant(slot, !was_vacant);
+            }
             result
         });
         drop(stored);
         (result, woken)
     }
 
-    pub(super) fn free_if_vacant(&self, range: RangeId) {
-        let vacate = |slot| {
-            // Under one lock, or someone who came by a hint could fill it in between.
-            let mut stored = self.rows.get(slot).stored.lock();
-            let is_vacant = stored.inspect(range, Entry::is_vacant);
-            if is_vacant {
-                *stored = Stored::Free;
+    /// A vacant entry stays in the index until its slot is needed. That costs no memory, since slots
+    /// are never given back, and a range whose lease moves or whose sender reconnects is soon back.
+    fn find_or_add(&self, range: RangeId) -> Result<u32, TableFull> {
+        let range_in = |slot| self.rows.get(slot).range();
+        if let Some(vacant) = self.index.first_vacant() {
+            if let Some(slot) = self.index.find(range) {
+                return Ok(slot);
             }
-            is_vacant
-        };
-        self.index
-            .remove_if(range, vacate, |slot| self.cells.peek(slot).is_some_and(Cell::is_worn_out));
+            let free = |slot| {
+                let is_free =
+                    self.rows.get(slot).free_if_vacant(|| self.index.set_vacant(slot, false));
+                is_free.then(|| !self.cells.peek(slot).is_some_and(Cell::is_worn_out))
+            };
+            self.index.remove_if(range_in(vacant), free);
+        }
+        self.index.find_or_add(range, |slot| self.rows.get(slot).assign(range), range_in)
     }
 
-    /// A slot that is the range's or lately was. There is none only if the range has none.
+    /// The range's slot, if it has one. Check it under its lock, since it may be freed meanwhile.
     #[inline(always)]
-    fn likely_slot(&self, range: RangeId) -> Option<u32> {
+    pub(crate) fn slot(&self, range: RangeId) -> Option<u32> {
+        self.hinted_slot(range).or_else(|| self.index.find(range))
+    }
+
+    #[inline(always)]
+    fn hinted_slot(&self, range: RangeId) -> Option<u32> {
         let guess = self.index.guess(range);
-        if self.shows(guess, range) { Some(guess) } else { self.index.find(range) }
-    }
-
-    #[inline(always)]
-    fn shows(&self, slot: u32, range: RangeId) -> bool {
-        self.rows.peek(slot).is_some_and(|row| row.range() == range)
+        self.rows.peek(guess)?.surely_holds(range).then_some(guess)
     }
 }
 

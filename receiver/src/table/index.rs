@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use closedts_wire::{RangeId, limits};
+use closedts_wire::{RangeId, feed::Slots, limits};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
@@ -29,6 +29,8 @@ struct Unused {
     /// No slot at or above this has been handed out.
     from: u32,
     freed: Vec<u32>,
+    /// Still in the map, but with nothing in them. It changes only under the slot's lock.
+    vacant: Slots,
 }
 
 impl Index {
@@ -41,8 +43,18 @@ impl Index {
         }
     }
 
+    /// How many ranges have a slot that is not vacant.
     pub(super) fn len(&self) -> usize {
-        self.slots.len()
+        self.slots.len().saturating_sub(self.unused.lock().vacant.len() as usize)
+    }
+
+    pub(super) fn set_vacant(&self, slot: u32, is_vacant: bool) {
+        let vacant = &mut self.unused.lock().vacant;
+        _ = if is_vacant { vacant.insert(slot) } else { vacant.remove(slot) };
+    }
+
+    pub(super) fn first_vacant(&self) -> Option<u32> {
+        self.unused.lock().vacant.min()
     }
 
     /// No slot at or above this has been handed out.
@@ -87,25 +99,22 @@ impl Index {
         Ok(slot)
     }
 
-    /// Forgets the range if `vacate` empties its slot, and reuses that unless `is_worn_out`.
-    pub(super) fn remove_if(
-        &self,
-        range: RangeId,
-        vacate: impl FnOnce(u32) -> bool,
-        is_worn_out: impl FnOnce(u32) -> bool,
-    ) {
-        let Some((_, slot)) = self.slots.remove_if(&Key(range), |_, &slot| vacate(slot)) else {
-            return;
-        };
-        self.hints.forget(range);
-        if !is_worn_out(slot) {
-            self.unused.lock().freed.push(slot);
+    /// Forgets the range if `free` empties its slot, and then says whether that may be used again.
+    pub(super) fn remove_if(&self, range: RangeId, free: impl FnOnce(u32) -> Option<bool>) {
+        let mut is_reusable = None;
+        let removed = self.slots.remove_if(&Key(range), |_, &slot| {
+            is_reusable = free(slot);
+            is_reusable.is_some()
+        });
+        if let Some((_, slot)) = removed {
+            self.hints.forget(range);
+            self.unused.lock().freed.extend(is_reusable.unwrap_or(false).then_some(slot));
         }
     }
 
     /// Returns the slot, and some older ones whose hints are to be restored.
     fn allocate(&self) -> Result<(u32, Range<u32>), TableFull> {
-        let Unused { from, freed } = &mut *self.unused.lock();
+        let Unused { from, freed, .. } = &mut *self.unused.lock();
         match freed.pop() {
             Some(slot) => Ok((slot, 0..0)),
             None if *from as usize >= self.capacity => Err(TableFull(self.capacity)),

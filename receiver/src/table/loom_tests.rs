@@ -97,6 +97,22 @@ fn a_handle_never_reads_the_replica_that_takes_its_place() {
 }
 
 #[test]
+fn a_hint_never_leads_to_the_range_that_takes_its_slot() {
+    race(
+        |ingest, replica| {
+            ingest
+                .handle_delta(SENDER, Delta { removed: vec![RANGE], ..Delta::default() })
+                .unwrap();
+            ingest.table().remove(replica);
+            let other = Promise { lai: Lai(9), closed: Timestamp(900) };
+            assert_eq!(ingest.table().report(RangeId(8), other).unwrap().index(), replica.index());
+        },
+        // Without the index, whose locks loom does not know.
+        |table, _| assert!(table.published_by_hint(RANGE) <= Some(Timestamp(100))),
+    );
+}
+
+#[test]
 fn a_waiter_never_misses_its_tick() {
     race(
         |ingest, _| _ = ingest.handle_delta(SENDER, tick(200, None)).unwrap(),

@@ -17,7 +17,7 @@ use crate::few::Few;
 /// One slot of the table.
 #[derive(Default)]
 pub(super) struct Row {
-    /// Changes only under the lock, and only while there is no replica.
+    /// Changes only under the lock, and only while there is no replica. It is 0 while free.
     range: AtomicU64,
     pub(super) stored: Mutex<Stored>,
 }
@@ -75,6 +75,24 @@ impl Row {
         let mut stored = self.stored.lock();
         self.range.store(range.0, Release);
         *stored = Stored::new(Entry::new(range));
+    }
+
+    /// Range 0 cannot be told from a free slot without the lock.
+    #[inline(always)]
+    pub(super) fn surely_holds(&self, range: RangeId) -> bool {
+        self.range() == range && range != RangeId(0)
+    }
+
+    /// Under one lock, or someone who came by a hint could fill it in between.
+    pub(super) fn free_if_vacant(&self, on_free: impl FnOnce()) -> bool {
+        let mut stored = self.stored.lock();
+        let is_vacant = stored.inspect(self.range(), Entry::is_vacant);
+        if is_vacant {
+            *stored = Stored::Free;
+            self.range.store(0, Release);
+            on_free();
+        }
+        is_vacant
     }
 }
 

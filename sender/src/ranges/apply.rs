@@ -4,7 +4,7 @@ use closedts_wire::{
     ActiveRange, Declaration, Delta, GroupId, Lai, Promise, RangeId, Reason, Timestamp,
 };
 
-use super::{Range, RangeStatus, Ranges};
+use super::{Range, RangeStatus, Ranges, slots::FETCHED_TOGETHER};
 use crate::{
     groups::{Group, GroupIndex, GroupState, PolicyIndex},
     leases::CohortId,
@@ -50,10 +50,9 @@ impl Ranges {
 
         // Leases, timestamps and groups go first, so each range moves straight to its final status.
         let mut cohorts = step.apply_leases(&reply);
-        reply.dropped.iter().for_each(|&range| step.drop_range(range));
-        let declared: Vec<_> =
-            reply.declared.into_iter().map(|(policy, range)| step.declare(policy, range)).collect();
-        cohorts.extend(declared.iter().filter_map(|&range| step.large_cohort(range, own_group)));
+        step.drop_ranges(&reply.dropped);
+        let declared = step.declare_ranges(&reply.declared);
+        cohorts.extend(declared.iter().filter_map(|&slot| step.large_cohort(slot, own_group)));
         cohorts.sort_unstable();
         cohorts.dedup();
         let affected: Vec<_> =
@@ -61,9 +60,8 @@ impl Ranges {
         step.advance_groups();
 
         reply.active.into_iter().for_each(|active| step.activate(active));
-        reply.inactive.into_iter().for_each(|inactive| step.deactivate(inactive));
-        affected.into_iter().for_each(|slot| step.review(slot));
-        declared.into_iter().for_each(|range| step.review(step.slot_of(range)));
+        step.deactivate_ranges(&reply.inactive);
+        affected.into_iter().chain(declared).for_each(|slot| step.review(slot));
 
         let Step { common, routes, .. } = step;
         let given = self.groups.policies().map(|(policy, _)| self.groups.policy_closed(policy));
@@ -87,10 +85,10 @@ impl Step<'_> {
             groups[common].closed = closed;
             self.common.group_mut(GroupId(common.into())).closed = closed;
         }
-        reply
-            .leases
-            .iter()
-            .for_each(|&(id, expiration)| leases.report(id, expiration, groups, &mut changed));
+        for reported in reply.leases.chunks(FETCHED_TOGETHER) {
+            leases.fetch(reported.iter().map(|&(id, _)| id));
+            reported.iter().for_each(|&(id, until)| leases.report(id, until, groups, &mut changed));
+        }
         reply
             .closed
             .iter()
@@ -99,8 +97,8 @@ impl Step<'_> {
     }
 
     /// The range's cohort, if that has grown large enough for a group of its own and can have one.
-    fn large_cohort(&mut self, range: RangeId, own_group: usize) -> Option<CohortId> {
-        let id = self.ranges.cohort_of(self.slot_of(range));
+    fn large_cohort(&mut self, slot: u32, own_group: usize) -> Option<CohortId> {
+        let id = self.ranges.cohort_of(slot);
         let cohort = self.ranges.leases.cohort(id)?;
         let is_large = cohort.own_group().is_none() && cohort.size() >= own_group;
         (is_large && self.is_covered(id) && self.ranges.groups.has_room_for(id.policy))
@@ -156,19 +154,45 @@ impl Step<'_> {
 
 /// Ranges.
 impl Step<'_> {
-    fn drop_range(&mut self, id: RangeId) {
-        if let Some(slot) = self.ranges.slots.find(id) {
-            self.announce(slot, Statement::Removed);
-            self.take(slot);
+    fn drop_ranges(&mut self, ranges: &[RangeId]) {
+        for ranges in ranges.chunks(FETCHED_TOGETHER) {
+            self.ranges.slots.fetch(ranges.iter().copied());
+            for &id in ranges {
+                if let Some(slot) = self.ranges.slots.find(id) {
+                    self.announce(slot, Statement::Removed);
+                    self.take(slot);
+                }
+            }
         }
     }
 
+    /// Returns their slots.
+    fn declare_ranges(&mut self, ranges: &[(PolicyIndex, Declaration)]) -> Vec<u32> {
+        let mut slots = Vec::with_capacity(ranges.len());
+        for ranges in ranges.chunks(FETCHED_TOGETHER) {
+            self.ranges.leases.fetch(ranges.iter().map(|(_, range)| range.lease));
+            self.ranges.slots.fetch(ranges.iter().map(|(_, range)| range.range));
+            slots.extend(ranges.iter().map(|(policy, range)| self.declare(*policy, range)));
+        }
+        slots
+    }
+
+    fn deactivate_ranges(&mut self, ranges: &[Inactive]) {
+        for ranges in ranges.chunks(FETCHED_TOGETHER) {
+            let new = ranges.iter().filter(|range| range.slot.is_none());
+            self.ranges.slots.fetch(new.map(|new| new.range));
+            ranges.iter().for_each(|&range| self.deactivate(range));
+        }
+    }
+
+    /// Returns the range's slot. One that it has just left is the next to be used, so it keeps that.
     fn declare(
         &mut self,
         policy: PolicyIndex,
-        Declaration { range: id, lease, settings }: Declaration,
-    ) -> RangeId {
-        let old = self.ranges.slots.find(id).map(|slot| {
+        &Declaration { range: id, lease, ref settings }: &Declaration,
+    ) -> u32 {
+        let old_slot = self.ranges.slots.find(id);
+        let old = old_slot.map(|slot| {
             let old = &self.ranges.audiences[self.ranges.slots[slot].audience].settings;
             if old.named_followers() != settings.named_followers() {
                 self.announce(slot, Statement::Removed);
@@ -178,12 +202,13 @@ impl Step<'_> {
         let (lai, kept) = old.unwrap_or_default();
         let Ranges { slots, audiences, followers, leases, groups, .. } = self.ranges;
         let slot = slots.vacant();
+        assert!(old_slot.is_none_or(|old| old == slot), "validation has noted the old slot");
         let (lease, position) = leases.join(slot, lease, policy, groups);
-        followers.add(slot, &settings);
+        followers.add(slot, settings);
         let (audience, status) = (audiences.join(settings, policy), RangeStatus::Unannounced);
         slots.insert(Range { id, lai, audience, lease, position, status });
         self.keep(slot, kept);
-        id
+        slot
     }
 
     fn activate(&mut self, ActiveRange { range: id, reason, promise }: ActiveRange) {

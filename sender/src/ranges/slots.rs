@@ -1,4 +1,4 @@
-//! The declared ranges, each in a slot that it keeps until it is dropped or declared again.
+//! The declared ranges, each in a slot that it keeps until it is dropped.
 
 use std::{
     hash::BuildHasher,
@@ -12,7 +12,8 @@ use slab::Slab;
 
 use super::Range;
 
-const FETCHED_TOGETHER: usize = 128;
+/// Few enough that they are still in the cache at their turn.
+pub(super) const FETCHED_TOGETHER: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct RangeSlots {
@@ -49,13 +50,18 @@ impl RangeSlots {
         id: impl Fn(&T) -> RangeId,
     ) -> impl Iterator<Item = &'a T> {
         items.chunks(FETCHED_TOGETHER).flat_map(move |batch| {
-            // With nothing else in this loop, the processor overlaps the index's cache misses.
-            for item in batch {
-                let likely = self.index.find(self.hasher.hash_one(id(item)), |_| true);
-                likely.and_then(|&slot| self.get(slot)).map(prefetch);
-            }
+            self.fetch(batch.iter().map(&id));
             batch
         })
+    }
+
+    /// With nothing else in this loop, the processor overlaps the cache misses of many look-ups.
+    #[inline]
+    pub(super) fn fetch(&self, ids: impl Iterator<Item = RangeId>) {
+        for id in ids {
+            let likely = self.index.find(self.hasher.hash_one(id), |_| true);
+            likely.and_then(|&slot| self.get(slot)).map(prefetch);
+        }
     }
 
     /// Where the next range goes.

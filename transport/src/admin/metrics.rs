@@ -58,7 +58,7 @@ fn record(status: &admin::Status) {
     node.gauge(
         "closedts_table_ranges",
         status.table_ranges as f64,
-        "Ranges with a replica or a sender.",
+        "Ranges with a sender, or with a replica that has been reported.",
     );
     node.gauge("closedts_waiters", status.waiters as f64, "Calls that wait for a timestamp.");
     node.gauge("closedts_follow_streams", status.follow_streams as f64, "Open Follow calls.");

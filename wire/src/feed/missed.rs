@@ -1,6 +1,9 @@
 //! What a consumer that is behind is owed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use super::{Change, Consumer, Slots, Source};
 use crate::{Delta, GroupId, NodeId, RangeId, Sizes, Timestamp, Update};
@@ -11,7 +14,7 @@ pub(super) struct Missed {
     everything: bool,
     restarts: BTreeSet<NodeId>,
     /// These have no slot to be found by. One that has come back since is also among the slots.
-    removals: BTreeSet<(NodeId, RangeId)>,
+    removals: Removals,
     round: Option<Round>,
     /// The ranges that have changed since the round began.
     slots: Slots,
@@ -26,6 +29,14 @@ struct Round {
     closed: BTreeMap<(NodeId, GroupId), Timestamp>,
 }
 
+/// Each change's list, which all the consumers that missed it share.
+#[derive(Default)]
+struct Removals {
+    /// With how many of each are left to send.
+    lists: VecDeque<(NodeId, Arc<[RangeId]>, usize)>,
+    len: usize,
+}
+
 /// One frame of a catch-up, as it is filled.
 #[derive(Default)]
 pub struct Frame(BTreeMap<NodeId, Delta>);
@@ -34,6 +45,29 @@ impl Frame {
     /// What one sender says. Promises that belong to no sender go to node 0's.
     pub fn of(&mut self, sender: NodeId) -> &mut Delta {
         self.0.entry(sender).or_default()
+    }
+}
+
+impl Removals {
+    fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    fn push(&mut self, sender: NodeId, ranges: Arc<[RangeId]>) {
+        let len = ranges.len();
+        self.lists.push_back((sender, ranges, len));
+        self.len += len;
+    }
+
+    /// Returns the room that is left, which is none unless every removal has gone.
+    fn move_to(&mut self, frame: &mut Frame, mut room: usize) -> usize {
+        while let Some((sender, ranges, left)) = self.lists.front_mut().filter(|_| room > 0) {
+            let count = room.min(*left);
+            frame.of(*sender).removed.extend(&ranges[ranges.len() - *left..][..count]);
+            (*left, self.len, room) = (*left - count, self.len - count, room - count);
+            self.lists.pop_front_if(|(.., left)| *left == 0);
+        }
+        room
     }
 }
 
@@ -55,7 +89,7 @@ impl Missed {
         let Update { restart_all, sender, delta } = change.update();
         if self.everything
             || *restart_all
-            || self.removals.len() + delta.removed.len() > sizes.missed_removals
+            || self.removals.len + delta.removed.len() > sizes.missed_removals
         {
             *self = Self::everything();
             return;
@@ -71,7 +105,9 @@ impl Missed {
                 .iter_mut()
                 .for_each(|round| round.closed.retain(|(node, _), _| node != sender));
         }
-        self.removals.extend(delta.removed.iter().map(|&range| (*sender, range)));
+        if !delta.removed.is_empty() {
+            self.removals.push(*sender, change.removed());
+        }
         self.slots |= change.slots(source);
     }
 
@@ -93,10 +129,7 @@ impl Missed {
         std::mem::take(&mut self.restarts)
             .into_iter()
             .for_each(|sender| frame.of(sender).restart = true);
-        let room = size.saturating_sub(self.removals.len());
-        for (sender, range) in std::iter::from_fn(|| self.removals.pop_first()).take(size) {
-            frame.of(sender).removed.push(range);
-        }
+        let room = self.removals.move_to(&mut frame, size);
         let round = self.round.get_or_insert_with(|| Round {
             slots: std::mem::take(&mut self.slots),
             closed: source

@@ -1,4 +1,5 @@
-//! Decodes a message without letting it take many times its size, or hold up other tasks.
+//! Decodes a large message off the threads that tick, and refuses one that is made of tiny entries,
+//! which would take the most memory for its size.
 
 use std::marker::PhantomData;
 
