@@ -3,13 +3,15 @@ mod comparer;
 mod reminders;
 mod reporter;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use closedts_receiver::{BadDelta, Ingest};
 use closedts_wire::{
-    AppliedWrites, Identity, ReplicaReport, ReportRequest, Sizes, Tick, TickReply, Update,
+    AppliedWrites, GroupTimestamp, Identity, PeerAddress, ReplicaReport, ReportRequest, Sizes,
+    Tick, TickReply, Update,
     clock::{PeerClocks, StoreClock, Timekeeper},
 };
+use tracing::warn;
 
 use self::{closer::Closer, comparer::Comparer, reporter::Reporter};
 use crate::{node::NodeState, queue::Visit};
@@ -37,6 +39,8 @@ pub struct Driver {
     comparer: Comparer,
     closer: Closer,
     reporter: Reporter,
+    /// Which of the store's lists of peers the transport has been given.
+    peers_sent: u64,
     /// The table's one writer, unless a transport in this process has it.
     ingest: Option<Ingest>,
 }
@@ -49,6 +53,7 @@ impl Driver {
             comparer: Comparer::new(node.clone()),
             closer: Closer::new(node.clone()),
             reporter: Reporter::new(node.clone()),
+            peers_sent: 0,
             ingest: Some(ingest),
             node,
         }
@@ -111,6 +116,18 @@ impl Driver {
         self.comparer.handle_peer_clocks(clocks);
     }
 
+    /// The store's list of peers, if this transport does not have it. Send it with the next clock.
+    pub fn poll_peers(&mut self) -> Option<Vec<PeerAddress>> {
+        let (peers, version) = &*self.node.peers.lock();
+        (std::mem::replace(&mut self.peers_sent, *version) != *version).then(|| peers.clone())
+    }
+
+    /// Takes the transport's answer to that list: why it refused it, if it did.
+    pub fn handle_peers_answer(&mut self, refusal: Option<String>) {
+        refusal.as_ref().inspect(|problem| warn!(problem, "the transport refused a list of peers"));
+        self.node.status.lock().peers_refused = refusal;
+    }
+
     /// Starts over with a transport that knows nothing of this node.
     pub fn attach(&mut self) {
         self.forget_transport();
@@ -124,6 +141,7 @@ impl Driver {
     /// Stops collecting work for a transport that is gone. What is closed stays closed.
     pub fn detach(&mut self) {
         self.comparer.end_call();
+        self.peers_sent = 0;
         self.forget_transport();
     }
 
@@ -156,13 +174,20 @@ impl Driver {
     ///
     /// If the table is [shared](Self::share_table).
     pub fn handle_update(&mut self, update: Update) -> Result<(), BadDelta> {
-        let ingest = self.ingest.as_mut().expect("a shared table is written by its transport");
+        let ingest = self.own_ingest();
         ingest.handle_update(update)?;
         // Updates arrive every tick, so they also pace the sweep.
         if ingest.needs_sweep() {
             ingest.sweep();
         }
         Ok(())
+    }
+
+    /// Applies one of an item's merged timestamps. They go before the rest of the item, and fail and
+    /// panic as that does.
+    pub fn handle_timestamp(&mut self, timestamp: GroupTimestamp) -> Result<(), BadDelta> {
+        self.node.has_merged_ticks.store(true, Ordering::Relaxed);
+        self.own_ingest().handle_timestamp(timestamp)
     }
 
     /// The writes that have been passed to [`Node::audit`](crate::Node::audit) since the last call.
@@ -194,6 +219,10 @@ impl Driver {
     #[cfg(any(feature = "sidecar", feature = "embedded"))]
     pub(crate) fn node(&self) -> crate::Node {
         crate::Node(self.node.clone())
+    }
+
+    fn own_ingest(&mut self) -> &mut Ingest {
+        self.ingest.as_mut().expect("a shared table is written by its transport")
     }
 
     fn forget_transport(&mut self) {

@@ -13,6 +13,10 @@
 #[doc = include_str!("../../docs/integration.md")]
 struct IntegrationGuide;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/peers.md")]
+struct PeersGuide;
+
 mod audit;
 mod blocking;
 mod clock;
@@ -40,7 +44,9 @@ mod uncertainty;
 
 pub use clock::{Clock, ClockAhead};
 pub use closedts_receiver::{Read, ReadKind, Refusal, TooStale, WatchEnded};
-pub use closedts_wire::{Lai, NodeId, Promise, RangeId, Settings, Timestamp, clock::ClockStatus};
+pub use closedts_wire::{
+    Lai, NodeId, PeerAddress, Promise, RangeId, Settings, Timestamp, clock::ClockStatus,
+};
 pub use driver::Driver;
 pub use error::{AcquireError, MergeError, OpenError, Unavailable};
 #[cfg(any(feature = "sidecar", feature = "embedded"))]

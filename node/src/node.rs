@@ -2,13 +2,13 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
 
 use closedts_receiver::{Ingest, Read, Refusal, ReplicaId, Table, TooStale, WatchEnded};
-use closedts_wire::{Arena, Evictions, NodeId, RangeId, Timestamp, sync::Mutex};
+use closedts_wire::{Arena, Evictions, NodeId, PeerAddress, RangeId, Timestamp, sync::Mutex};
 use futures_util::Stream;
 
 use crate::{
@@ -62,7 +62,11 @@ pub(crate) struct NodeState {
     pub(crate) tickets: AtomicU64,
     /// How often another store has lately taken this one's sidecar.
     pub(crate) evictions: parking_lot::Mutex<Evictions>,
-    /// Only its `interval` and `error` are kept up.
+    /// The store's list of peers, and how often it has been set.
+    pub(crate) peers: parking_lot::Mutex<(Vec<PeerAddress>, u64)>,
+    /// The sidecar has held idle ticks back, to send them together.
+    pub(crate) has_merged_ticks: AtomicBool,
+    /// Only its `interval`, `error` and `peers_refused` are kept up.
     pub(crate) status: parking_lot::Mutex<NodeStatus>,
     /// Ranges led here whose policy the transport does not know.
     pub(crate) withheld: parking_lot::Mutex<BTreeMap<RangeId, (ReplicaId, Arc<Policy>)>>,
@@ -82,6 +86,8 @@ pub struct NodeStatus {
     pub clock: ClockStatus,
     /// Another store uses the same sidecar, and the two keep evicting each other.
     pub contested: bool,
+    /// Why the transport refused the last [`set_peers`](Node::set_peers). It keeps the list before.
+    pub peers_refused: Option<String>,
 }
 
 impl Node {
@@ -109,6 +115,8 @@ impl Node {
             latest_expiration: AtomicU64::new(0),
             tickets: AtomicU64::new(0),
             evictions: Default::default(),
+            peers: Default::default(),
+            has_merged_ticks: AtomicBool::new(false),
             status: Default::default(),
             withheld: Default::default(),
         });
@@ -141,6 +149,15 @@ impl Node {
             contested: self.0.is_contested(),
             ..self.0.status.lock().clone()
         }
+    }
+
+    /// Gives the transport the store's own membership, in place of the last that it was given, to add
+    /// to its config's peers. It may include this node. Call it first before connecting, so that the
+    /// peers check the clock. A list that the transport refuses shows in [`status`](Self::status).
+    pub fn set_peers(&self, peers: impl IntoIterator<Item = PeerAddress>) {
+        let peers = peers.into_iter().collect();
+        let (current, version) = &mut *self.0.peers.lock();
+        (*current, *version) = (peers, *version + 1);
     }
 
     /// Opens a replica: a new range, one read from disk, or one that a snapshot created.
@@ -251,7 +268,8 @@ impl Node {
     /// It is a forecast, not a promise. There is none unless the transport is ticking the policy.
     pub fn expected_closed(&self, policy: &str) -> Option<Timestamp> {
         let interval = self.0.status.lock().interval?;
-        Some(self.target(policy)? - interval - PROPAGATION)
+        let intervals = 1 + u32::from(self.0.has_merged_ticks.load(Ordering::Relaxed));
+        Some(self.target(policy)? - intervals * interval - PROPAGATION)
     }
 
     /// What a tick would close now under a policy, once the transport has named that policy, unless

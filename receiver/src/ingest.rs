@@ -3,7 +3,9 @@ mod groups;
 
 use std::sync::Arc;
 
-use closedts_wire::{Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Timestamp, Update, limits};
+use closedts_wire::{
+    Delta, GroupDelta, GroupId, GroupTimestamp, Lai, NodeId, RangeId, Timestamp, Update, limits,
+};
 
 pub use self::describe::{Origin, PolicyStatus, Statement};
 use self::groups::Groups;
@@ -85,7 +87,11 @@ impl Ingest {
         }
         // Last: each member that is not promised the new timestamp has now kept the pair that it had.
         for group in delta.groups.iter().filter(|group| group.closed != Timestamp::NONE) {
-            self.close(sender, group)?;
+            self.handle_timestamp(GroupTimestamp {
+                sender,
+                group: group.id,
+                closed: group.closed,
+            })?;
         }
         if self.groups.claims(sender) > limits::RANGES_PER_SENDER {
             return Err(BadDelta::TooManyRanges);
@@ -99,6 +105,19 @@ impl Ingest {
             self.restart_all();
         }
         self.handle_delta(update.sender, update.delta).map(drop)
+    }
+
+    /// Moves a group's timestamp, and nothing else.
+    pub fn handle_timestamp(
+        &mut self,
+        GroupTimestamp { sender, group: id, closed }: GroupTimestamp,
+    ) -> Result<(), BadDelta> {
+        let group = self.groups.find(sender, id)?;
+        if closed < self.table.group_closed(group) {
+            return Err(BadDelta::TimestampWentDown(id));
+        }
+        self.table.set_group_closed(group, closed);
+        Ok(())
     }
 
     /// Restarts every sender, for when the feed that this table copies has ended.
@@ -154,15 +173,6 @@ impl Ingest {
             };
             delta.added.push((range, lai));
         }
-        Ok(())
-    }
-
-    fn close(&mut self, sender: NodeId, delta: &GroupDelta) -> Result<(), BadDelta> {
-        let group = self.groups.find(sender, delta.id)?;
-        if delta.closed < self.table.group_closed(group) {
-            return Err(BadDelta::TimestampWentDown(delta.id));
-        }
-        self.table.set_group_closed(group, delta.closed);
         Ok(())
     }
 }

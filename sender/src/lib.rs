@@ -4,6 +4,7 @@
 //! what to ask the store to close. Neither does I/O or reads a clock.
 
 mod audiences;
+mod distance;
 mod followers;
 mod groups;
 mod leases;
@@ -14,6 +15,8 @@ mod routing;
 mod tally;
 mod validate;
 
+pub use distance::Distance;
+pub use followers::Demand;
 pub use policy::{Policies, Policy};
 pub use publisher::{PolicyStatus, Publisher};
 pub use tally::HeldRange;

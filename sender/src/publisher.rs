@@ -1,12 +1,13 @@
 use std::collections::BTreeMap;
 
 use closedts_wire::{
-    Delta, NodeId, Reason, Sizes, TickReply, Timestamp, Update,
+    Delta, NodeId, RangeId, Reason, Sizes, TickReply, Timestamp, Update,
     feed::{Change, Feed, Feeding, Source, Subscription},
 };
 
 use crate::{
-    BadReply, HeldRange, groups::GroupState, ranges::Ranges, routing::Routes, validate::validate,
+    BadReply, Demand, HeldRange, groups::GroupState, ranges::Ranges, routing::Routes,
+    validate::validate,
 };
 
 /// Turns a store's replies to ticks into a feed of deltas for each consumer.
@@ -64,6 +65,24 @@ impl Publisher {
         let (common, routes) = self.ranges.apply(reply, self.sizes.own_group, now);
         self.publish(common, routes);
         Ok(())
+    }
+
+    /// Whom the ranges are for, if that may have changed since the last call.
+    pub fn poll_demand(&mut self) -> Option<Demand> {
+        self.ranges.followers.poll_demand()
+    }
+
+    /// How many ranges name no followers.
+    pub fn ranges_without_followers(&self) -> usize {
+        self.ranges.followers.unnamed().len() as usize
+    }
+
+    /// Whether the range is led here and names no followers.
+    pub fn names_no_followers(&self, range: RangeId) -> bool {
+        self.ranges
+            .slots
+            .find(range)
+            .is_some_and(|slot| self.ranges.followers.unnamed().contains(slot))
     }
 
     /// Each policy, in the order that they were added.

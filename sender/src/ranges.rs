@@ -26,7 +26,7 @@ pub(crate) struct Ranges {
     /// range whose group has passed that needs none.
     kept: HashMap<u32, Timestamp>,
     audiences: Audiences,
-    followers: Followers,
+    pub(crate) followers: Followers,
     pub(crate) leases: Leases,
     pub(crate) groups: Groups,
     pub(crate) tally: Tally,

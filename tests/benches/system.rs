@@ -326,8 +326,10 @@ fn streams() {
         });
         let follow = median(5, || {
             time(|| {
-                let (mut updates, mut members) =
-                    (block_on(receiver.follow(api::FollowRequest {})).unwrap().into_inner(), 0);
+                let (mut updates, mut members) = (
+                    block_on(receiver.follow(api::FollowRequest::default())).unwrap().into_inner(),
+                    0,
+                );
                 while members < ranges.len() {
                     members += block_on(updates.message())
                         .unwrap()

@@ -123,6 +123,18 @@ pub fn planned<const N: usize>() -> [Sidecar; N] {
     plan(N).try_into().ok().expect("there are N")
 }
 
+/// Up to nine sidecars that list no peer, and find each other by discovery.
+pub fn discovering<const N: usize>() -> [Sidecar; N] {
+    let host = own_host();
+    planned().map(|mut sidecar: Sidecar| {
+        // Below the ports that the system hands out, on a host that no other test uses.
+        sidecar.listen = (host, 2740 * 10 + sidecar.id as u16).into();
+        sidecar.settings += &format!("\n[discovery]\naddress = \"{host}:2740{{node_id}}\"");
+        sidecar.peers.clear();
+        sidecar
+    })
+}
+
 pub fn plan(size: usize) -> Vec<Sidecar> {
     let folder = Arc::new(tempfile::Builder::new().prefix("closedts-").tempdir().unwrap());
     let ids = 1..=size as u64;
@@ -182,20 +194,25 @@ impl Sidecar {
         self.start_with(Command::new(binary()));
     }
 
-    /// Runs the config file as it stands. `command` ends with the binary.
-    pub fn start_with(&mut self, mut command: Command) {
+    /// Runs the config file as it stands, and waits until it is ready. `command` ends with the binary.
+    pub fn start_with(&mut self, command: Command) {
+        self.spawn(command);
+        eventually("the sidecar is ready", || {
+            let exited = self.process.as_mut().and_then(|process| process.0.try_wait().unwrap());
+            assert!(exited.is_none(), "the sidecar exited:\n{}", self.log());
+            self.get("/readyz").is_some()
+        });
+    }
+
+    /// The same, without the wait.
+    pub fn spawn(&mut self, mut command: Command) {
         let log = fs::File::options()
             .append(true)
             .create(true)
             .open(self.config_path().with_extension("log"));
         command.args(["run", "--supervised", "--config"]).arg(self.config_path());
-        let mut process =
-            Process(command.stdin(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap());
-        eventually("the sidecar is ready", || {
-            assert!(process.0.try_wait().unwrap().is_none(), "the sidecar exited:\n{}", self.log());
-            self.get("/readyz").is_some()
-        });
-        self.process = Some(process);
+        self.process =
+            Some(Process(command.stdin(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap()));
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -6,5 +6,6 @@ pub mod environment;
 pub mod limits;
 pub mod network;
 mod rig;
+pub mod scale;
 pub mod slow_consumers;
 pub mod soak;

@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 pub mod cluster;
+pub mod crowd;
 pub mod faults;
 pub mod fuzz;
 pub mod hardening;

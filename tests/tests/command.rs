@@ -83,7 +83,7 @@ fn a_bad_config_is_refused_before_anything_binds() {
         (
             "node_id = 2",
             "node_id = 2\nname = \"node-1\"".into(),
-            "peers[1].name: another peer has this name",
+            "peer 2: another peer has this name",
         ),
         (interval, "interval = 10ms".into(), "interval: not valid TOML"),
         (interval, "interval\u{a0}= \"1s\"".into(), "interval: not valid TOML"),

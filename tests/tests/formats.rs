@@ -134,6 +134,7 @@ fn grpc_messages() {
             closed: 7,
         }],
         promises: vec![api::RangePromise { range_id: 8, lai: 9, closed: 10 }],
+        timestamps: vec![],
     };
     check("Update", update);
     check("NegotiateRequest", api::NegotiateRequest { range_ids: vec![1], oldest: 2 });

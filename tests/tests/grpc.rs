@@ -327,7 +327,7 @@ fn follow_gives_the_current_state_and_then_changes_that_name_no_idle_range() {
     publish.send(lead([(7, 5), (8, 5)]).close(100));
     b.store().reaches(7, 100);
     let mut updates =
-        block_on(b.store().receiver().follow(api::FollowRequest {})).unwrap().into_inner();
+        block_on(b.store().receiver().follow(api::FollowRequest::default())).unwrap().into_inner();
     assert!(block_on(updates.message()).unwrap().unwrap().restart_all);
     let mut from_a = || loop {
         let update = block_on(updates.message()).unwrap().unwrap();

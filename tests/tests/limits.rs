@@ -57,7 +57,7 @@ fn a_message_too_large() {
 fn a_follow_call_too_many() {
     let [a] = cluster();
     let store = a.store();
-    let follow = || block_on(store.receiver().follow(api::FollowRequest {}));
+    let follow = || block_on(store.receiver().follow(api::FollowRequest::default()));
     let mut open: Vec<_> = (0..limits::FOLLOW_STREAMS).map(|_| follow().unwrap()).collect();
     assert_eq!(follow().unwrap_err().message(), "at most 64 Follow calls may be open");
     open.pop();

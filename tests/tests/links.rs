@@ -1,6 +1,6 @@
 //! The QUIC link between real sidecars, and against a peer that the test plays.
 
-use std::{convert::identity, future::pending, time::Duration};
+use std::{convert::identity, future::pending, net::SocketAddr, time::Duration};
 
 use closedts_tests::{
     cluster::{Sidecar, Signal, cluster, eventually, planned},
@@ -9,7 +9,7 @@ use closedts_tests::{
 };
 use closedts_transport::{
     Config, Tls, Transport,
-    quic::{Credentials, Endpoint, LinkError, Membership, Peer, PeerLink, SharedClock},
+    quic::{Endpoint, Handshake, LinkError, PeerLink, SharedClock},
 };
 use closedts_wire::{
     Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Sizes, Timestamp, Update, feed::Change,
@@ -21,32 +21,30 @@ use tokio::task::JoinHandle;
 struct Caller {
     endpoint: Endpoint,
     node: NodeId,
-    peer: Peer,
+    address: SocketAddr,
 }
 
 impl Caller {
     fn new(claimed: u64, to: &Sidecar) -> Self {
         let [ca, cert, key] =
             ["ca.crt", "node-1.crt", "node-1.key"].map(|name| to.path("certs").join(name));
-        let node = NodeId(to.id);
-        let peer = Peer { address: to.listen.to_string(), name: format!("node-{node}") };
-        let membership = Membership {
-            node: NodeId(claimed),
-            cluster: "default".into(),
-            peers: [(node, peer.clone())].into(),
-            credentials: Credentials::load(&Tls::files(ca, cert, key)).unwrap(),
-        };
+        let (node, local) = (NodeId(to.id), ([127, 0, 0, 1], 0).into());
+        let config = Config::new(NodeId(claimed), local, Tls::files(ca, cert, key));
+        let membership = config.peer(node, to.listen.to_string()).membership().unwrap();
         let (_runtime, clock) = (RUNTIME.enter(), SharedClock::new(Duration::ZERO, 1));
-        let endpoint = Endpoint::bind(([127, 0, 0, 1], 0).into(), membership, clock).unwrap();
-        Self { endpoint, node, peer }
+        Self {
+            endpoint: Endpoint::bind(local, membership, clock).unwrap(),
+            node,
+            address: to.listen,
+        }
     }
 
-    async fn dial(&self) -> Result<quinn::Connection, LinkError> {
-        self.endpoint.dial(&self.peer, self.endpoint.resolve(&self.peer, 0).await?).await
+    async fn dial(&self) -> Result<Handshake, LinkError> {
+        self.endpoint.dial(self.node, self.address).await
     }
 
     async fn greet(&self) -> Result<PeerLink, LinkError> {
-        self.endpoint.greet(self.node, self.dial().await?).await
+        self.dial().await?.greet(self.node).await
     }
 }
 
@@ -58,7 +56,7 @@ fn impersonate(claimed: u64, to: &Sidecar, deltas: Vec<Delta>) -> JoinHandle<Lin
     RUNTIME.spawn(async move {
         let run = async {
             let (link, health) = (caller.greet().await?, Default::default());
-            Ok(link.run(caller.node, stream::iter(changes), |_| Ok(()), pending(), &health).await)
+            Ok(link.run(stream::iter(changes), |_| Ok(()), pending(), &health).await)
         };
         run.await.unwrap_or_else(identity)
     })

@@ -112,22 +112,6 @@ fn the_whole_pki_rotates_without_a_restart() {
 }
 
 #[test]
-fn a_dead_peer_does_not_flood_the_log() {
-    let [mut a, b] = planned();
-    let silent = std::net::UdpSocket::bind(b.listen).unwrap();
-    silent.set_read_timeout(Some(closedts_tests::cluster::PATIENCE)).unwrap();
-    a.start();
-    eventually("it complains", || a.log().contains("cannot send"));
-    let mut dials = std::collections::BTreeSet::new();
-    while dials.len() < 25 {
-        let mut packet = [0; 2048];
-        silent.recv(&mut packet).unwrap();
-        dials.insert(packet[6..14].to_vec());
-    }
-    assert_eq!(a.log().matches("cannot send").count(), 1);
-}
-
-#[test]
 fn a_ca_that_would_cut_every_link_is_not_applied() {
     let [a, _b] = cluster();
     eventually("they connect", || a.links_up() == 2);

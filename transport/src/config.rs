@@ -3,6 +3,7 @@
 mod checks;
 mod file;
 mod load;
+mod peers;
 mod values;
 
 use std::{
@@ -14,14 +15,15 @@ use std::{
 };
 
 use closedts_sender::{Policies, Policy};
-use closedts_wire::{NodeId, Sizes};
+use closedts_wire::{NodeId, PeerAddress, Sizes};
 
 pub use self::{load::ENVIRONMENT, values::parse_duration};
-use crate::quic::{Credentials, Membership, Peer, Tls, default_name};
+use crate::quic::{Denied, KeyFingerprint, Peer, Tls};
 
 const DEFAULT_CLUSTER: &str = "default";
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(50);
 const DEFAULT_MAX_CLOCK_OFFSET: Duration = Duration::from_millis(500);
+const DEFAULT_DISCOVERED_NAME: &str = "node-{node_id}";
 const DEFAULT_LAG: Duration = Duration::from_secs(3);
 
 /// The settings of one node's transport. Each method is named after its key in the config file.
@@ -37,9 +39,11 @@ pub struct Config {
     pub(crate) interval: Duration,
     pub(crate) max_clock_offset: Duration,
     tls: Tls,
-    /// What the peers expect this node's certificate to carry, if they share these settings.
-    name: String,
-    pub(crate) peers: BTreeMap<NodeId, Peer>,
+    /// This node may be among them, for the sake of its name.
+    peers: BTreeMap<NodeId, PeerAddress>,
+    /// Templates for the address and the name of every other node.
+    discovery: Option<Peer>,
+    denied: Denied,
     /// None means the two default ones.
     policies: BTreeMap<String, Policy>,
     pub(crate) sizes: Sizes,
@@ -82,8 +86,9 @@ impl Config {
             interval: DEFAULT_INTERVAL,
             max_clock_offset: DEFAULT_MAX_CLOCK_OFFSET,
             tls,
-            name: default_name(node),
             peers: BTreeMap::new(),
+            discovery: None,
+            denied: Denied::default(),
             policies: BTreeMap::new(),
             sizes: Sizes::default(),
         }
@@ -97,7 +102,7 @@ impl Config {
     /// Adds a peer at a host and a port, whose certificate carries the name `node-ID`. The list may
     /// include this node, so that all can share it.
     pub fn peer(self, node: NodeId, address: impl Into<String>) -> Self {
-        self.named_peer(node, address, default_name(node))
+        self.with_peer(PeerAddress::new(node, address))
     }
 
     /// Adds a peer whose certificate carries another name.
@@ -107,13 +112,32 @@ impl Config {
         address: impl Into<String>,
         name: impl Into<String>,
     ) -> Self {
-        let (mut config, peer) =
-            (self.in_code(), Peer { address: address.into(), name: name.into() });
-        if node == config.node {
-            config.name = peer.name;
-        } else {
-            config.peers.insert(node, peer);
-        }
+        self.with_peer(PeerAddress::new(node, address).named(name))
+    }
+
+    /// Admits any node whose certificate carries the name `node-ID`, and dials it when a range names
+    /// it. In the address, such as `"store-{node_id}.store:7401"`, `{node_id}` stands for its id.
+    pub fn discovery(self, address: impl Into<String>) -> Self {
+        self.named_discovery(address, DEFAULT_DISCOVERED_NAME)
+    }
+
+    /// The same, with a template for the certificates' names too.
+    pub fn named_discovery(self, address: impl Into<String>, name: impl Into<String>) -> Self {
+        let discovery = Some(Peer { address: address.into(), name: name.into() });
+        Self { discovery, ..self.in_code() }
+    }
+
+    /// Shuts a node out, whatever its certificate.
+    pub fn deny_node(self, node: NodeId) -> Self {
+        let mut config = self.in_code();
+        config.denied.nodes.insert(node);
+        config
+    }
+
+    /// Shuts out every chain that has this key.
+    pub fn deny_key(self, key: KeyFingerprint) -> Self {
+        let mut config = self.in_code();
+        config.denied.keys.insert(key);
         config
     }
 
@@ -159,16 +183,10 @@ impl Config {
         Self { path: None, ..self }
     }
 
-    /// Reads the certificates and the key.
-    pub(crate) fn membership(&self) -> Result<Membership, ConfigError> {
-        let credentials = Credentials::load(&self.tls)
-            .map_err(|error| self.error(&format!("tls.{}", error.role), error))?;
-        Ok(Membership {
-            node: self.node,
-            cluster: self.cluster.clone(),
-            peers: self.peers.clone(),
-            credentials,
-        })
+    fn with_peer(self, peer: PeerAddress) -> Self {
+        let mut config = self.in_code();
+        config.peers.insert(peer.node, peer);
+        config
     }
 
     pub(crate) fn policies(&self) -> Policies {

@@ -16,8 +16,8 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 const TICK_BUCKETS: &[f64] = &[
     1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0,
 ];
-const PEER_REFUSALS: [&str; 6] =
-    ["busy", "certificate", "cluster", "identity", "unknown_peer", "version"];
+const PEER_REFUSALS: [&str; 7] =
+    ["busy", "certificate", "cluster", "denied", "identity", "unknown_peer", "version"];
 const READ_REFUSALS: [(Outcome, &str); 5] = [
     (Outcome::NotClosed, "not_closed"),
     (Outcome::Behind, "behind"),

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use closedts_sender::BadReply;
 use closedts_wire::{
-    AppliedWrites, Identity, RefusalCounts, Tick, TickReply,
+    AppliedWrites, Identity, PeerAddress, RefusalCounts, Tick, TickReply,
     clock::{PeerClocks, StoreClock},
 };
 
 use crate::{
+    ConfigError,
     receiving::Auditing,
     sending::{Attachment, Publishing},
     transport::Parts,
@@ -53,6 +54,11 @@ impl EmbeddedStore {
     /// Takes the store's clock, and gives the peers'. Call it about ten times a second.
     pub fn compare_clocks(&mut self, clock: Option<StoreClock>) -> Option<PeerClocks> {
         self.attachment.compare(clock)
+    }
+
+    /// Replaces the peers that the store adds to the config's, or else changes nothing.
+    pub fn set_peers(&self, peers: Vec<PeerAddress>) -> Result<(), ConfigError> {
+        self.parts.set_store_peers(peers)
     }
 
     /// Adds to the metric of the reads that the store has refused.

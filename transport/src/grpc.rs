@@ -3,6 +3,7 @@
 mod attach;
 mod binding;
 mod check;
+mod follow;
 mod publish;
 mod report;
 mod sets;

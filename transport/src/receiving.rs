@@ -4,7 +4,6 @@ mod asking;
 mod auditing;
 
 use std::{
-    collections::BTreeMap,
     pin::pin,
     sync::{
         Arc,
@@ -33,7 +32,6 @@ pub(crate) use self::{
 use crate::{
     bulk,
     feed::SharedFeed,
-    quic::LinkHealth,
     turns::{Turn, Turns},
 };
 
@@ -42,7 +40,6 @@ const RESUBSCRIBE: Duration = Duration::from_secs(10);
 pub(crate) struct Receiving {
     pub(crate) table: Arc<Table>,
     pub(crate) receiver: Arc<SharedFeed<Receiver>>,
-    pub(crate) links: Mutex<BTreeMap<NodeId, Arc<Inbound>>>,
     /// `Report` calls. An embedded transport has none, since its store writes the table itself.
     pub(crate) reports: Option<Turns>,
     /// The number of the `Report` call that the table's replicas came from.
@@ -52,13 +49,6 @@ pub(crate) struct Receiving {
     needs_sweep: Notify,
     violations: Mutex<auditing::ViolationLog>,
     frame: usize,
-}
-
-/// The successive links from one peer.
-#[derive(Default)]
-pub(crate) struct Inbound {
-    pub(crate) turns: Turns,
-    pub(crate) health: Mutex<LinkHealth>,
 }
 
 /// What a receiver is doing. Reading it visits no range.
@@ -71,8 +61,6 @@ pub(crate) struct ReceiverStatus {
     pub(crate) follow_calls: usize,
     pub(crate) auditing: bool,
     pub(crate) findings: Findings,
-    /// The link from each peer that has ever connected.
-    pub(crate) peers: BTreeMap<NodeId, LinkHealth>,
 }
 
 impl Receiving {
@@ -83,7 +71,6 @@ impl Receiving {
         Arc::new(Self {
             table: ingest.table().clone(),
             receiver: SharedFeed::new(Receiver::new(ingest, sizes)),
-            links: Mutex::default(),
             reports,
             reporter: AtomicU64::new(0),
             asking: Mutex::default(),
@@ -156,8 +143,6 @@ impl Receiving {
     }
 
     pub(crate) fn status(&self) -> ReceiverStatus {
-        let peers =
-            self.links.lock().iter().map(|(&id, link)| (id, link.health.lock().clone())).collect();
         let ranges = self.table.ranges();
         let mut receiver = self.receiver.lock();
         let follow_calls = receiver.feed().subscriptions().len();
@@ -169,7 +154,6 @@ impl Receiving {
             follow_calls,
             auditing: receiver.is_auditing(),
             findings: receiver.findings().clone(),
-            peers,
         }
     }
 

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use closedts_wire::PeerAddress;
 use tokio::{task::block_in_place, time::timeout};
 use tracing::{error, info};
 
@@ -53,20 +54,20 @@ pub(crate) async fn watch(parts: Arc<Parts>, mut loaded: Files) {
     loop {
         let is_requested = timeout(POLL, parts.reload_requested.notified()).await.is_ok();
         block_in_place(|| {
-            let _reconfiguring = parts.reconfiguring.lock();
+            let store_peers = parts.store_peers.lock();
             // A config that was given in code since the last poll may name other files.
             loaded.add(&parts.config.borrow());
             let before = std::mem::replace(&mut seen, loaded.again());
             // Files that have stood still for a poll are not half written.
             if is_requested || (seen != loaded && seen == before) {
                 loaded = seen.clone();
-                let outcome = parts.reload(&mut loaded);
+                let outcome = parts.reload(&mut loaded, &store_peers);
                 parts.counters.reload_ok.set(f64::from(outcome.is_ok()));
                 match outcome {
                     Ok(()) => info!("reloaded the config"),
                     Err(fault) => {
                         error!(problem = fault.to_string(), "kept the old settings");
-                        parts.renew_certificate();
+                        parts.renew_certificate(&store_peers);
                     }
                 }
             }
@@ -76,28 +77,43 @@ pub(crate) async fn watch(parts: Arc<Parts>, mut loaded: Files) {
 
 impl Parts {
     pub(crate) fn reconfigure(&self, new: Config) -> Result<(), ConfigError> {
-        let _reconfiguring = self.reconfiguring.lock();
-        self.change_config(new)
+        self.change_config(new, &self.store_peers.lock())
     }
 
-    fn reload(&self, loaded: &mut Files) -> Result<(), ConfigError> {
+    /// Replaces the store's peers, or else changes nothing.
+    pub(crate) fn set_store_peers(&self, peers: Vec<PeerAddress>) -> Result<(), ConfigError> {
+        let mut store_peers = self.store_peers.lock();
+        let credentials = self.endpoint.membership().borrow().credentials.clone();
+        let membership = self.config.borrow().add_store_peers(credentials, &peers)?;
+        self.set_membership(membership);
+        *store_peers = peers;
+        Ok(())
+    }
+
+    fn set_membership(&self, membership: Membership) {
+        self.endpoint.reconfigure(membership);
+        // At once, or a store that has just named its first peers would not wait for their clocks.
+        self.mesh.count_peers();
+    }
+
+    fn reload(&self, loaded: &mut Files, store_peers: &[PeerAddress]) -> Result<(), ConfigError> {
         let old = self.config.borrow().clone();
         let new = old.read_again()?;
         // The files in use and the ones that it names are both watched, in case the reload fails.
         loaded.keep_only(&old);
         loaded.add(&new);
-        self.change_config(new)?;
+        self.change_config(new, store_peers)?;
         loaded.keep_only(&self.config.borrow());
         Ok(())
     }
 
-    fn change_config(&self, new: Config) -> Result<(), ConfigError> {
+    fn change_config(&self, new: Config, store_peers: &[PeerAddress]) -> Result<(), ConfigError> {
         let old = self.config.borrow().clone();
         old.check_live_change(&new)?;
         new.check_values()?;
         // The last step that can fail comes first, so that a refused config changes nothing.
-        self.endpoint.reconfigure(self.usable_membership(&old, &new)?);
-        self.clock.now().reconfigure(new.max_clock_offset, new.peers.len());
+        self.set_membership(self.usable_membership(&old, &new, store_peers)?);
+        self.clock.now().reconfigure(new.max_clock_offset);
         if new.policies() != old.policies() {
             self.sending.reconfigure(new.policies());
         }
@@ -106,19 +122,24 @@ impl Parts {
     }
 
     /// A mistake in the config must not let a certificate run out that has been renewed on disk.
-    fn renew_certificate(&self) {
+    fn renew_certificate(&self, store_peers: &[PeerAddress]) {
         let config = self.config.borrow().clone();
-        if let Ok(membership) = self.usable_membership(&config, &config) {
-            self.endpoint.reconfigure(membership);
+        if let Ok(membership) = self.usable_membership(&config, &config, store_peers) {
+            self.set_membership(membership);
         }
     }
 
     /// Refuses certificates that would cut links which work.
-    fn usable_membership(&self, old: &Config, new: &Config) -> Result<Membership, ConfigError> {
-        let membership = new.membership()?;
+    fn usable_membership(
+        &self,
+        old: &Config,
+        new: &Config,
+        store_peers: &[PeerAddress],
+    ) -> Result<Membership, ConfigError> {
+        let membership = new.add_store_peers(new.membership()?.credentials, store_peers)?;
         let was_sound =
             old.certificate_problem(&self.endpoint.membership().borrow().credentials).is_none();
-        let is_first_peer = old.peers.is_empty() && membership.credentials.flaw().is_none();
+        let is_first_peer = !old.has_peers() && membership.credentials.flaw().is_none();
         match new.certificate_problem(&membership.credentials) {
             Some(problem) if was_sound && !is_first_peer => Err(problem),
             _ => Ok(membership),

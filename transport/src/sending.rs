@@ -5,22 +5,19 @@ mod publishing;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use closedts_sender::{HeldRange, Policies, PolicyStatus, Publisher};
-use closedts_wire::{NodeId, Reason, Sizes, Tick};
-use parking_lot::Mutex;
+use closedts_sender::{Demand, HeldRange, Policies, PolicyStatus, Publisher};
+use closedts_wire::{Reason, Sizes, Tick};
 use tokio::sync::watch;
 
 pub(crate) use self::{attachment::Attachment, publishing::Publishing};
-use crate::{
-    clock::SharedClock, counters::Counters, feed::SharedFeed, quic::LinkHealth, turns::Turns,
-};
+use crate::{clock::SharedClock, counters::Counters, feed::SharedFeed, turns::Turns};
 
 const LONGEST_ACTIVE_LISTED: usize = 10;
 
 pub(crate) struct Sending {
     pub(crate) publisher: Arc<SharedFeed<Publisher>>,
-    /// The link to each peer.
-    pub(crate) links: Mutex<BTreeMap<NodeId, Arc<Mutex<LinkHealth>>>>,
+    /// Whom the ranges are for. It is changed under the publisher's lock.
+    pub(crate) demand: watch::Sender<Demand>,
     pub(crate) counters: Arc<Counters>,
     clock: SharedClock,
     policies: watch::Sender<Policies>,
@@ -41,7 +38,7 @@ pub(crate) struct SenderStatus {
     pub(crate) active: BTreeMap<Reason, usize>,
     pub(crate) longest_active: Vec<HeldRange>,
     pub(crate) leases: usize,
-    pub(crate) peers: BTreeMap<NodeId, LinkHealth>,
+    pub(crate) ranges_without_followers: usize,
 }
 
 impl Sending {
@@ -54,7 +51,7 @@ impl Sending {
     ) -> Arc<Self> {
         let sending = Arc::new(Self {
             publisher: SharedFeed::new(Publisher::new(sizes)),
-            links: Mutex::default(),
+            demand: watch::Sender::default(),
             counters,
             clock,
             policies: watch::Sender::new(policies.clone()),
@@ -79,7 +76,6 @@ impl Sending {
     }
 
     pub(crate) fn status(&self) -> SenderStatus {
-        let peers = self.links.lock().iter().map(|(&id, link)| (id, link.lock().clone())).collect();
         let tick = self.tick();
         let publisher = self.publisher.lock();
         SenderStatus {
@@ -90,15 +86,20 @@ impl Sending {
             active: publisher.active_counts(),
             longest_active: publisher.longest_active().take(LONGEST_ACTIVE_LISTED).collect(),
             leases: publisher.leases(),
-            peers,
+            ranges_without_followers: publisher.ranges_without_followers(),
         }
     }
 
+    /// Changes the publisher, and passes on what that does to the demand for links.
+    fn publish<T>(&self, change: impl FnOnce(&mut Publisher) -> T) -> T {
+        self.publisher.change(|publisher| {
+            let result = change(publisher);
+            publisher.poll_demand().map(|demand| self.demand.send_replace(demand));
+            result
+        })
+    }
+
     fn tick(&self) -> Tick {
-        let furthest = self.links.lock().values().filter_map(|link| link.lock().round_trip).max();
-        furthest.inspect(|&round_trip| {
-            self.adjust_lead(|policies| policies.handle_round_trip(round_trip))
-        });
         let (now, clock) = {
             let clock = self.clock.now();
             (clock.time(), clock.status())
@@ -107,7 +108,7 @@ impl Sending {
     }
 
     /// It applies from the next tick, and does not start the interval over.
-    fn adjust_lead(&self, adjust: impl FnOnce(&mut Policies)) {
+    pub(crate) fn adjust_lead(&self, adjust: impl FnOnce(&mut Policies)) {
         self.policies.send_if_modified(|policies| {
             adjust(policies);
             false

@@ -10,7 +10,7 @@ use std::{
 
 use closedts_receiver::Ingest;
 use closedts_wire::{
-    Identity, RangeId,
+    Identity, PeerAddress, RangeId,
     clock::{COMPARE_EVERY, ClockStatus},
 };
 use parking_lot::Mutex;
@@ -28,10 +28,12 @@ use crate::{
     clock::SharedClock,
     counters::Counters,
     grpc::{self, ApiSocket, SocketFile, Waiters},
-    quic::{self, Endpoint},
+    mesh::Mesh,
+    quic::Endpoint,
     receiving::Receiving,
     reload::{self, Files},
     sending::Sending,
+    traffic::Deltas,
 };
 
 /// The transport shares its machine with a store, and has little to do in parallel.
@@ -58,10 +60,11 @@ pub struct Failed(String);
 /// The running parts, for whatever reports on them or changes them.
 pub(crate) struct Parts {
     pub(crate) config: watch::Sender<Config>,
-    /// Held while the config changes.
-    pub(crate) reconfiguring: Mutex<()>,
+    /// What the store has added to the config's peers. It is held while either changes.
+    pub(crate) store_peers: Mutex<Vec<PeerAddress>>,
     pub(crate) clock: SharedClock,
     pub(crate) endpoint: Endpoint,
+    pub(crate) mesh: Arc<Mesh>,
     pub(crate) sending: Arc<Sending>,
     pub(crate) receiving: Arc<Receiving>,
     pub(crate) waiters: Waiters,
@@ -226,7 +229,10 @@ async fn start_parts(
     let cannot_bind = |key, address, error: io::Error| {
         config.error(key, format!("cannot bind {address}: {error}"))
     };
-    let clock = SharedClock::new(config.max_clock_offset, config.peers.len());
+    let clock = SharedClock::new(
+        config.max_clock_offset,
+        membership.listed.len() + usize::from(membership.discovery.is_some()),
+    );
     let (listen, endpoint) = Endpoint::bind(config.listen, membership, clock.clone())
         .and_then(|endpoint| Ok((endpoint.address()?, endpoint)))
         .map_err(|error| cannot_bind("listen", config.listen, error))?;
@@ -244,11 +250,14 @@ async fn start_parts(
     let (node, sizes, counters) = (config.node, config.sizes, Arc::new(Counters::new()));
     let sending = Sending::new(config.policies(), sizes, clock.clone(), counters.clone());
     let receiving = Receiving::new(ingest, sizes);
+    let deltas = Deltas { sending: sending.clone(), receiving: receiving.clone() };
+    let mesh = Mesh::new(endpoint.clone(), deltas, sizes);
     let parts = Arc::new(Parts {
         config: watch::Sender::new(config),
-        reconfiguring: Mutex::default(),
+        store_peers: Mutex::default(),
         clock,
-        endpoint: endpoint.clone(),
+        endpoint,
+        mesh: mesh.clone(),
         sending: sending.clone(),
         receiving: receiving.clone(),
         waiters: Waiters::default(),
@@ -267,8 +276,7 @@ async fn start_parts(
     tasks.spawn(receiving.clone().receive_own(node, sending.publisher.clone()));
     tasks.spawn(receiving.clone().sweep());
     tasks.spawn(counters.upkeep());
-    tasks.spawn(quic::receive_from_peers(receiving, endpoint.clone(), counters, sizes.handshakes));
-    tasks.spawn(quic::send_to_peers(sending, endpoint, sizes.frame));
+    tasks.spawn(mesh.run(sending.demand.subscribe()));
     tasks.spawn(watch_clock(parts.clone()));
     tasks.spawn(reload::watch(parts.clone(), files));
     if let Some(api) = api {

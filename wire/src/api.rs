@@ -3,6 +3,7 @@
 
 mod clock;
 mod follow;
+mod peers;
 mod publish;
 mod report;
 

@@ -12,7 +12,7 @@ use crate::{
 
 #[allow(clippy::large_enum_variant, reason = "generated, and never stored")]
 mod pb {
-    include!(concat!(env!("OUT_DIR"), "/closedts.peer.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/closedts.peer.v2.rs"));
 }
 
 /// What one frame says.
@@ -29,6 +29,21 @@ pub enum Message {
     Heartbeat(Heartbeat),
     /// A delta, or one part of a large one.
     Delta(Delta),
+    /// Whether the speaker needs the link for its own sake.
+    Wanted(bool),
+    /// The speaker has a new certificate.
+    Renewal(Renewal),
+}
+
+/// A new certificate, and proof that the speaker has its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Renewal {
+    /// In DER, the speaker's own first.
+    pub chain: Vec<Bytes>,
+    /// The signature's scheme, by its number in TLS.
+    pub scheme: u16,
+    /// Of a secret that only the two ends of this link have.
+    pub signature: Bytes,
 }
 
 /// Why a frame ends its stream.
@@ -71,6 +86,10 @@ impl Message {
             }
             Self::Heartbeat(heartbeat) => vec![frame(encode_heartbeat(heartbeat))],
             Self::Delta(delta) => encode_delta(delta, limits::FRAME_ENTRIES),
+            Self::Wanted(wanted) => vec![frame(Body::Wanted(wanted))],
+            Self::Renewal(Renewal { chain, scheme, signature }) => {
+                vec![frame(Body::Renewal(pb::Renewal { chain, scheme: scheme.into(), signature }))]
+            }
         }
     }
 }
@@ -123,6 +142,12 @@ impl Decoder {
             }
             Body::Heartbeat(heartbeat) => Ok(Message::Heartbeat(decode_heartbeat(heartbeat))),
             Body::Delta(delta) => decode_delta(delta).map(Message::Delta),
+            Body::Wanted(wanted) => Ok(Message::Wanted(wanted)),
+            Body::Renewal(pb::Renewal { chain, scheme, signature }) => {
+                // No scheme has the number 0.
+                let scheme = scheme.try_into().unwrap_or(0);
+                Ok(Message::Renewal(Renewal { chain, scheme, signature }))
+            }
         });
         message.transpose()
     }

@@ -47,6 +47,17 @@ pub struct GroupDelta {
     pub lease_expired: Option<bool>,
 }
 
+/// The new timestamp of every member of one sender's group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupTimestamp {
+    /// Whose group it is.
+    pub sender: NodeId,
+    /// The group.
+    pub group: GroupId,
+    /// Its timestamp.
+    pub closed: Timestamp,
+}
+
 impl GroupDelta {
     /// No change to the group.
     pub fn new(id: GroupId) -> Self {

@@ -5,6 +5,7 @@
 //! state of the ranges that it has missed, which is read from the [`Source`] a frame at a time as
 //! the consumer takes it. Ticks run in between, and add to what it has missed.
 
+mod held;
 mod missed;
 
 use std::{
@@ -15,8 +16,8 @@ use std::{
 pub use roaring::RoaringBitmap as Slots;
 use slab::Slab;
 
-pub use self::missed::Frame;
 use self::missed::Missed;
+pub use self::{held::HeldTicks, missed::Frame};
 use crate::{GroupDelta, NodeId, RangeId, Sizes, Update};
 
 /// Entries that may wait in a queue behind its first change.
@@ -26,6 +27,11 @@ const QUEUED_ENTRIES: usize = 1 << 16;
 pub trait Source {
     /// The sender of every change, if there is only one.
     const ONLY_SENDER: Option<NodeId>;
+
+    /// How many senders there are now. Each makes a change every tick.
+    fn senders(&self) -> usize {
+        1
+    }
 
     /// The slots of the ranges that a consumer follows, and perhaps others.
     fn slots(&self, consumer: Consumer) -> Slots;
@@ -158,7 +164,8 @@ impl Feed {
         *queued_entries += change.update.delta.entries();
         queue.push_back(change.clone());
         let waiting = queue.len() - *caught_up;
-        if waiting > self.sizes.queued_changes || (waiting > 1 && *queued_entries > QUEUED_ENTRIES)
+        if waiting > self.sizes.queued_changes * source.senders().max(1)
+            || (waiting > 1 && *queued_entries > QUEUED_ENTRIES)
         {
             let missed = missed.insert(Missed::default());
             std::mem::take(queue).iter().for_each(|change| missed.add(change, source, self.sizes));

@@ -16,6 +16,7 @@ mod fetch;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod limits;
+mod peer_address;
 mod report;
 mod settings;
 mod sizes;
@@ -24,9 +25,10 @@ mod tick;
 mod types;
 
 pub use arena::Arena;
-pub use delta::{Delta, GroupDelta, Update};
+pub use delta::{Delta, GroupDelta, GroupTimestamp, Update};
 pub use evictions::Evictions;
 pub use fetch::{fetch_ahead, prefetch};
+pub use peer_address::PeerAddress;
 pub use report::{AppliedWrite, AppliedWrites, RefusalCounts, ReplicaReport, ReportRequest};
 pub use settings::{Interner, Settings};
 pub use sizes::Sizes;

@@ -40,7 +40,7 @@ pub const WAIT: Duration = Duration::from_secs(600);
 pub const REPORT_WAIT: Duration = Duration::from_secs(1);
 /// `Follow` calls open at once.
 pub const FOLLOW_STREAMS: usize = 64;
-/// Peers in the config file.
+/// Peers in the config file and the store's list together.
 pub const PEERS: usize = 4096;
 /// Incoming QUIC connections that have not yet proved who they are.
 pub const HANDSHAKES: usize = 1024;

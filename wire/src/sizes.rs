@@ -11,7 +11,7 @@ pub struct Sizes {
     pub frame: usize,
     /// Ranges in one frame of a snapshot or a catch-up. A tick may have to wait for one.
     pub catch_up_frame: usize,
-    /// Changes that a consumer may fall behind by, before it is sent the newest state instead.
+    /// Changes of each sender that a consumer may fall behind by, before it is sent the newest state instead.
     pub queued_changes: usize,
     /// Removals that it may then miss, before it is sent a snapshot instead.
     pub missed_removals: usize,

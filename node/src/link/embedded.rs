@@ -111,6 +111,9 @@ async fn serve(
             biased;
             _ = comparisons.tick() => {
                 let mut driver = driver.borrow_mut();
+                if let Some(peers) = driver.poll_peers() {
+                    driver.handle_peers_answer(store.set_peers(peers).err().map(|error| error.to_string()));
+                }
                 let peers = store.compare_clocks(driver.store_clock()).ok_or(Failure::Replaced)?;
                 driver.handle_peer_clocks(peers);
             }

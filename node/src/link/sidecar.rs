@@ -92,7 +92,7 @@ impl Conversation for Sidecar {
         let on_request = api::ReplicaReport { on_request: true, ..Default::default() };
         let outgoing = tokio_stream::once(on_request).chain(ReceiverStream::new(outgoing));
         let acks = receiver.report(outgoing).await?;
-        let updates = receiver.follow(api::FollowRequest {}).await?;
+        let updates = receiver.follow(api::FollowRequest { merge_ticks: true }).await?;
         if !node.0.is_contested() {
             info!("attached to the sidecar");
         }
@@ -160,12 +160,17 @@ impl AttachCall {
         identity: Option<Identity>,
     ) -> Result<(), Failure> {
         let clock = driver.borrow_mut().store_clock().map(Into::into);
+        let peers = driver.borrow_mut().poll_peers().map(Into::into);
+        let has_peers = peers.is_some();
         // If the call has ended, the next read says why.
         _ = self
             .requests
-            .send(api::AttachRequest { identity: identity.map(Into::into), clock })
+            .send(api::AttachRequest { identity: identity.map(Into::into), clock, peers })
             .await;
-        let clocks = next(&mut self.responses).await?;
+        let mut clocks = next(&mut self.responses).await?;
+        if has_peers {
+            driver.borrow_mut().handle_peers_answer(clocks.peers_refused.take());
+        }
         driver.borrow_mut().handle_peer_clocks(clocks.into());
         Ok(())
     }
@@ -233,8 +238,12 @@ async fn copy_table(
     mut updates: Streaming<api::Update>,
 ) -> Result<Infallible, Failure> {
     loop {
-        let update = next(&mut updates).await?.try_into()?;
-        driver.borrow_mut().handle_update(update)?;
+        let (update, mut driver) = (next(&mut updates).await?, driver.borrow_mut());
+        update
+            .timestamps
+            .iter()
+            .try_for_each(|&timestamp| driver.handle_timestamp(timestamp.into()))?;
+        driver.handle_update(update.try_into()?)?;
     }
 }
 

@@ -61,6 +61,16 @@ impl Ingest {
         })
     }
 
+    /// How many senders have a live stream.
+    pub fn senders(&self) -> usize {
+        self.groups.senders()
+    }
+
+    /// Whether any range is in the group.
+    pub fn has_members(&self, sender: NodeId, group: GroupId) -> bool {
+        self.groups.find(sender, group).is_ok_and(|slot| self.groups.get(slot).claims > 0)
+    }
+
     /// Everything that the side transport has said about a range and that still matters.
     pub fn origins(&self, range: RangeId) -> Vec<Origin> {
         let describe = |entry: &Entry| {
@@ -107,6 +117,10 @@ impl Ingest {
 /// What `Follow` is served from.
 impl Source for Ingest {
     const ONLY_SENDER: Option<NodeId> = None;
+
+    fn senders(&self) -> usize {
+        self.groups.senders()
+    }
 
     fn slots(&self, _: Consumer) -> Slots {
         let mut all = Slots::new();

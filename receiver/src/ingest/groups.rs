@@ -15,6 +15,8 @@ pub(super) struct Groups {
     /// The groups that are not ended. `None` stands for a sender's active ranges.
     live: BTreeMap<(NodeId, Option<GroupId>), GroupSlot>,
     ended: usize,
+    /// How many senders have any of those that are live.
+    senders: usize,
 }
 
 #[derive(Default)]
@@ -31,7 +33,7 @@ pub(super) struct Group {
 impl Default for Groups {
     fn default() -> Self {
         let slots = [(GroupSlot::NONE.0 as usize, Group::default())].into_iter().collect();
-        Self { slots, live: BTreeMap::new(), ended: 0 }
+        Self { slots, live: BTreeMap::new(), ended: 0, senders: 0 }
     }
 }
 
@@ -46,6 +48,10 @@ impl Groups {
 
     pub(super) fn has_ended(&self, slot: GroupSlot) -> bool {
         self.get(slot).ended
+    }
+
+    pub(super) fn senders(&self) -> usize {
+        self.senders
     }
 
     pub(super) fn any_ended(&self) -> bool {
@@ -103,6 +109,7 @@ impl Groups {
     /// The sender's groups never move again.
     pub(super) fn end(&mut self, sender: NodeId) {
         let ended: Vec<_> = self.live.extract_if(all_of(sender), |_, _| true).collect();
+        self.senders -= usize::from(!ended.is_empty());
         for (_, slot) in ended {
             self.slots[slot.0 as usize].ended = true;
             self.ended += 1;
@@ -136,6 +143,7 @@ impl Groups {
         let group = Group { sender, id: id.unwrap_or_default(), policy, ..Group::default() };
         let slot = GroupSlot(self.slots.insert(group) as u16);
         table.set_group_closed(slot, Timestamp::NONE);
+        self.senders += usize::from(self.live.range(all_of(sender)).next().is_none());
         self.live.insert((sender, id), slot);
         Ok(slot)
     }

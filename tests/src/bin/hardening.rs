@@ -6,16 +6,24 @@ use std::{
     time::Duration,
 };
 
-use closedts_tests::hardening::{bulk_work, environment, limits, network, slow_consumers, soak};
+use closedts_tests::hardening::{
+    bulk_work, environment, limits, network, scale, slow_consumers, soak,
+};
 
-const RUNS: [(&str, fn()); 17] = [
+const RUNS: [(&str, fn()); 23] = [
     ("partitions", network::partitions),
     ("dead-peers", network::dead_peers),
     ("lossy-link", network::lossy_link),
     ("slow-snapshot", network::slow_snapshot),
+    ("scale-thousand", scale::thousand_peers),
+    ("scale-start", scale::mass_start),
+    ("scale-throttled", scale::throttled_restart),
+    ("scale-dead", scale::many_dead_peers),
+    ("scale-join", scale::new_node_joins),
     ("slow-peers", slow_consumers::peers),
     ("slow-store", slow_consumers::store),
     ("late-names", environment::late_names),
+    ("two-addresses", environment::two_addresses),
     ("clock-steps", environment::clock_steps),
     ("no-descriptors", environment::no_descriptors),
     ("ranges-and-leases", limits::ranges_and_leases),

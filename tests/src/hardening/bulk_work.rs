@@ -42,7 +42,7 @@ pub fn follow_calls() {
         let mut updates = connect(sidecar)
             .await
             .receiver()
-            .follow(api::FollowRequest {})
+            .follow(api::FollowRequest::default())
             .await
             .unwrap()
             .into_inner();

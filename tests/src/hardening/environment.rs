@@ -6,7 +6,7 @@ use std::{
 
 use super::rig::Rig;
 use crate::{
-    cluster::{Sidecar, binary, eventually},
+    cluster::{Sidecar, binary, eventually, free_udp, own_host},
     faults::{
         clock_steps,
         deployment::{Deployment, Plan},
@@ -24,20 +24,41 @@ fn start_under(sidecar: &mut Sidecar, wrapper: &[&str], script: &str) {
 
 /// It needs `unshare`, and permission to make a user namespace.
 pub fn late_names() {
+    let (mut rig, host) = with_own_hosts_file();
+    eventually("the name fails", || rig.sidecars[0].log().contains("cannot resolve peer.test"));
+    sleep(Duration::from_secs(3));
+    rig.sidecars[1].start();
+    fs::write(rig.sidecars[0].path("hosts"), format!("{host} peer.test\n")).unwrap();
+    rig.recovers("a peer and its name came to exist");
+}
+
+/// It needs the same.
+pub fn two_addresses() {
+    let (mut rig, live) = with_own_hosts_file();
+    let dead = own_host().to_string();
+    for [first, second] in [[&dead, &live], [&live, &dead]] {
+        let hosts = format!("{first} peer.test\n{second} peer.test\n");
+        fs::write(rig.sidecars[0].path("hosts"), hosts).unwrap();
+        rig.sidecars[1].process = None;
+        rig.sidecars[1].start();
+        rig.recovers("a peer started at one of its name's two addresses");
+    }
+}
+
+/// Node 1 is running, and knows node 2 as `peer.test`. Node 2 cannot dial. Also returns its host.
+fn with_own_hosts_file() -> (Rig, String) {
     let mut rig = Rig::plan(2);
     let address = std::mem::take(&mut rig.sidecars[0].peers[1].1);
     let (host, port) = address.split_once(':').unwrap();
-    rig.sidecars[0].peers[1].1 = format!("late.test:{port}");
-    let hosts = rig.sidecars[0].path("hosts");
-    fs::write(&hosts, "").unwrap();
-    fs::write(rig.sidecars[0].path("nsswitch"), "hosts: files\n").unwrap();
+    rig.sidecars[0].peers[1].1 = format!("peer.test:{port}");
+    rig.sidecars[1].peers[0].1 = free_udp().to_string();
+    for (name, text) in [("hosts", ""), ("nsswitch", "hosts: files\n")] {
+        fs::write(rig.sidecars[0].path(name), text).unwrap();
+    }
     let own_names = "mount --bind hosts /etc/hosts && mount --bind nsswitch /etc/nsswitch.conf";
-    start_under(&mut rig.sidecars[0], &["unshare", "--map-root-user", "--mount", "sh"], own_names);
-    eventually("the name fails", || rig.sidecars[0].log().contains("cannot resolve late.test"));
-    sleep(Duration::from_secs(3));
-    rig.sidecars[1].start();
-    fs::write(&hosts, format!("{host} late.test\n")).unwrap();
-    rig.recovers("a peer and its name came to exist");
+    let own_names = format!("{own_names} && export RESOLV_MULTI=on");
+    start_under(&mut rig.sidecars[0], &["unshare", "--map-root-user", "--mount", "sh"], &own_names);
+    (rig, host.into())
 }
 
 /// Only the wall clock steps, under both the store and the sidecar. It needs `faketime`.

@@ -82,7 +82,7 @@ pub fn store() {
     const RANGES: u64 = 100_000;
     let [a, b] = cluster();
     let (publish, report) = (a.store().publish(), a.store().report([]));
-    let _follow = block_on(a.store().receiver().follow(api::FollowRequest {})).unwrap();
+    let _follow = block_on(a.store().receiver().follow(api::FollowRequest::default())).unwrap();
     let _other = b.store().report([(0, u64::MAX)]);
     publish.send(lead((0..RANGES).map(|range| (range, 0))));
     let mut round = 0;

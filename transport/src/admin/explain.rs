@@ -6,10 +6,13 @@ use closedts_wire::{NodeId, Promise, RangeId, Reason, Timestamp};
 use super::{Explanation, Peer, Status, status::reason_name, view::span};
 use crate::{receiving::Asked, transport::Parts};
 
-/// Three heartbeats.
+/// Two heartbeats have not come.
 const SILENT_SECONDS: f64 = 0.6;
 /// Beyond two ticks and the clocks' offset.
 const STALLED_SECONDS: f64 = 0.5;
+
+const SUSPECTS_NAMED: usize = 10;
+const UNHEARD: &str = "It names no followers and no peer is known, so no other node hears of it.";
 
 type Cause = (&'static str, String);
 
@@ -26,6 +29,14 @@ impl Parts {
             (None, _) => no_replica(status, &asked),
             (Some(replica), Some((sender, statement))) => led(status, replica, sender, statement),
             (Some(_), None) => unled(status, !origins.is_empty()),
+        };
+        let is_unheard =
+            status.unheard_ranges > 0 && self.sending.publisher.lock().names_no_followers(range);
+        let (cause, sentence) = match (is_unheard, cause) {
+            // With no way to find any, the node is meant to be alone.
+            (true, "none") if self.config.borrow().has_peers() => ("no_followers", UNHEARD.into()),
+            (true, _) => (cause, format!("{sentence} {UNHEARD}")),
+            (false, _) => (cause, sentence),
         };
         Explanation {
             range_id: range.0,
@@ -175,6 +186,7 @@ fn unled(status: &Status, was_promised: bool) -> Cause {
     let suspects = match &silent[..] {
         [] => "it has no leaseholder, or that node's store is detached or does not list this node as a follower".into(),
         [only] => format!("node {only} is silent, and may be its leaseholder"),
+        many if many.len() > SUSPECTS_NAMED => format!("{} nodes are silent, and one may be its leaseholder", many.len()),
         several => format!("nodes {} are silent, and one may be its leaseholder", several.join(", ")),
     };
     (
@@ -184,5 +196,5 @@ fn unled(status: &Status, was_promised: bool) -> Cause {
 }
 
 fn is_silent(peer: &Peer) -> bool {
-    !peer.receiving || peer.last_message_age_seconds > Some(SILENT_SECONDS)
+    peer.wanted && (!peer.receiving || peer.last_message_age_seconds > Some(SILENT_SECONDS))
 }

@@ -12,7 +12,7 @@ use axum::{
 use tokio::net::TcpListener;
 
 use super::page;
-use crate::{limited::Limited, transport::Parts};
+use crate::{bulk, limited::Limited, transport::Parts};
 
 pub(crate) async fn serve_pages(parts: Arc<Parts>, listener: TcpListener) {
     let routes = Router::new()
@@ -35,5 +35,5 @@ async fn ready(State(parts): State<Arc<Parts>>) -> impl IntoResponse {
 }
 
 async fn metrics(State(parts): State<Arc<Parts>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], parts.metrics())
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], bulk::aside(|| parts.metrics()))
 }

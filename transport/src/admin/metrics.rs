@@ -71,7 +71,14 @@ fn record(status: &admin::Status) {
     }
     status.policies.iter().for_each(record_policy);
     status.groups.iter().for_each(record_group);
-    status.peers.iter().for_each(record_peer);
+    for (state, count) in status.peer_counts() {
+        node.and("state", state).gauge(
+            "closedts_peers",
+            count as f64,
+            "Peers that are listed, wanted or linked.",
+        );
+    }
+    status.peers.iter().filter(|peer| peer.wanted).for_each(record_peer);
     status.clock.iter().for_each(record_clock);
     status.audit.iter().for_each(record_audit);
     status.process.iter().for_each(record_process);
@@ -126,7 +133,7 @@ fn record_peer(peer: &admin::Peer) {
         series.and("direction", direction).gauge(
             "closedts_peer_connected",
             f64::from(up),
-            "Whether the link is up.",
+            "Whether a link that is wanted is up.",
         );
     }
     series.gauge(

@@ -1,12 +1,15 @@
 //! One description of the transport, which every view of it is made from.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use closedts_receiver::Findings;
 use closedts_wire::{NodeId, Reason, Target, Timestamp};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::{admin, quic::LinkHealth, sending::SenderStatus, transport::Parts};
+use crate::{admin, sending::SenderStatus, transport::Parts};
 
 impl Parts {
     pub(crate) fn status(&self) -> admin::Status {
@@ -15,11 +18,8 @@ impl Parts {
             let clock = self.clock.now();
             (clock.time(), clock.status(), clock.peer_offsets().collect::<BTreeMap<_, _>>())
         };
+        let peers = self.peers(&offsets);
         let config = self.config.borrow();
-        let peers = config.peers.iter().map(|(&node, listed)| {
-            let links = [sender.peers.get(&node), receiver.peers.get(&node)];
-            peer(node, &listed.address, links, offsets.get(&node).copied())
-        });
         let groups = receiver.policies.into_iter().map(|group| admin::Group {
             sender: group.sender.0,
             lag_seconds: lag(sender.tick.targets.get(&group.policy), group.closed),
@@ -38,7 +38,12 @@ impl Parts {
             interval_seconds: config.interval.as_secs_f64(),
             max_clock_offset_seconds: config.max_clock_offset.as_secs_f64(),
             certificate_expires: self.endpoint.membership().borrow().credentials.expires().0,
-            peers: peers.collect(),
+            unheard_ranges: if peers.is_empty() {
+                sender.ranges_without_followers as u64
+            } else {
+                0
+            },
+            peers,
             policies: policies(&sender),
             groups: groups.collect(),
             active_ranges: Reason::ALL.map(active).into(),
@@ -58,6 +63,35 @@ impl Parts {
             log_lines_dropped: self.dropped_log_lines.get().map_or(0, |count| count()),
         }
     }
+
+    /// Those that are listed, wanted or linked.
+    fn peers(&self, clock_offsets: &BTreeMap<NodeId, i64>) -> Vec<admin::Peer> {
+        let (mut links, membership) = (self.mesh.links(), self.endpoint.membership());
+        let membership = membership.borrow();
+        let nodes: BTreeSet<_> = membership.listed.keys().chain(links.keys()).copied().collect();
+        let peer = |node| {
+            let (wanted, link) =
+                (links.contains_key(&node), links.remove(&node).unwrap_or_default());
+            admin::Peer {
+                node_id: node.0,
+                address: membership.address(node).unwrap_or_default(),
+                sending: link.connected,
+                receiving: link.connected,
+                round_trip_seconds: link.round_trip.map(|time| time.as_secs_f64()),
+                clock_offset_seconds: clock_offsets.get(&node).copied().map(seconds),
+                last_message_age_seconds: link.last_heard.map(|at| at.elapsed().as_secs_f64()),
+                last_error: link.last_error,
+                reconnects: link.connects.saturating_sub(1),
+                bytes_sent: link.bytes_sent,
+                bytes_received: link.bytes_received,
+                entries_sent: link.entries_sent,
+                wanted,
+                denied: membership.denied.nodes.contains(&node),
+                key: link.key.map(|key| key.to_string()),
+            }
+        };
+        nodes.into_iter().map(peer).collect()
+    }
 }
 
 pub(super) fn reason_name(reason: Reason) -> &'static str {
@@ -67,35 +101,6 @@ pub(super) fn reason_name(reason: Reason) -> &'static str {
         Reason::Frozen => "frozen",
         Reason::LeaseTransfer => "lease_transfer",
         Reason::LeaseExpired => "lease_expired",
-    }
-}
-
-fn peer(
-    node: NodeId,
-    address: &str,
-    [to, from]: [Option<&LinkHealth>; 2],
-    clock_offset: Option<i64>,
-) -> admin::Peer {
-    let never = LinkHealth::default();
-    let (to, from) = (to.unwrap_or(&never), from.unwrap_or(&never));
-    // A link that is down has the more telling error.
-    let (first, second) = if to.connected && !from.connected { (from, to) } else { (to, from) };
-    admin::Peer {
-        node_id: node.0,
-        address: address.into(),
-        sending: to.connected,
-        receiving: from.connected,
-        round_trip_seconds: to.round_trip.or(from.round_trip).map(|time| time.as_secs_f64()),
-        clock_offset_seconds: clock_offset.map(seconds),
-        last_message_age_seconds: to
-            .last_heard
-            .max(from.last_heard)
-            .map(|at| at.elapsed().as_secs_f64()),
-        last_error: first.last_error.clone().or_else(|| second.last_error.clone()),
-        reconnects: to.connects.saturating_sub(1),
-        bytes_sent: to.bytes_sent + from.bytes_sent,
-        bytes_received: to.bytes_received + from.bytes_received,
-        entries_sent: to.entries_sent,
     }
 }
 

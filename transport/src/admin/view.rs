@@ -5,7 +5,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use closedts_wire::Timestamp;
 use comfy_table::{Table, presets};
 
-use super::{Audit, Clock, Explanation, Peer, Status};
+use super::{Audit, Clock, Explanation, Group, Peer, Status};
+
+/// A table shows this many rows, the worst first.
+const ROWS: usize = 20;
 
 /// A name and its value.
 pub type Fact = (&'static str, String);
@@ -41,6 +44,7 @@ pub fn overview(status: &Status) -> Vec<Fact> {
         ),
         ("store", store.into()),
         ("clock", clock(status.clock.unwrap_or_default())),
+        ("peers", peer_counts(status)),
         ("interval", span(Some(status.interval_seconds))),
         ("ranges in the table", status.table_ranges.to_string()),
         (
@@ -68,7 +72,18 @@ pub fn sections(status: &Status) -> [Section; 5] {
             span(policy.lag_seconds),
         ]
     });
-    let groups = status.groups.iter().map(|group| {
+    let mut peers: Vec<_> = status.peers.iter().collect();
+    let mut groups: Vec<_> = status.groups.iter().collect();
+    if peers.len() > ROWS {
+        peers.sort_by_key(|peer| Peer::STATES.iter().position(|&state| state == peer.state()));
+    }
+    if groups.len() > ROWS {
+        let lag = |group: &Group| {
+            if group.members > 0 { group.lag_seconds.unwrap_or(f64::MAX) } else { -1.0 }
+        };
+        groups.sort_by(|a, b| lag(b).total_cmp(&lag(a)));
+    }
+    let groups = groups.into_iter().map(|group| {
         vec![
             group.sender.to_string(),
             group.policy.clone(),
@@ -93,7 +108,7 @@ pub fn sections(status: &Status) -> [Section; 5] {
                 "last message",
                 "last error",
             ],
-            rows: status.peers.iter().map(peer).collect(),
+            rows: first_rows(peers.into_iter().map(peer)),
         },
         Section {
             title: "Policies, as led here",
@@ -103,7 +118,7 @@ pub fn sections(status: &Status) -> [Section; 5] {
         Section {
             title: "Groups, as received",
             header: &["sender", "policy", "members", "closed", "behind target"],
-            rows: groups.collect(),
+            rows: first_rows(groups),
         },
         Section {
             title: "Active longest",
@@ -163,16 +178,28 @@ fn audit(&Audit { on, checked, unchecked, pending, violations, .. }: &Audit) -> 
     )
 }
 
+fn peer_counts(status: &Status) -> String {
+    let counts = status.peer_counts().into_iter().filter(|&(_, count)| count > 0);
+    let counts: Vec<_> = counts.map(|(state, count)| format!("{count} {}", words(state))).collect();
+    match status.unheard_ranges {
+        0 if counts.is_empty() => "none".into(),
+        0 => counts.join(", "),
+        1 => "none is known, so 1 range that names no followers reaches no other node".into(),
+        many => {
+            format!("none is known, so {many} ranges that name no followers reach no other node")
+        }
+    }
+}
+
+fn first_rows(rows: impl ExactSizeIterator<Item = Vec<String>>) -> Vec<Vec<String>> {
+    let more = rows.len().checked_sub(ROWS + 1).map(|more| vec![format!("{} more", more + 1)]);
+    rows.take(ROWS).chain(more).collect()
+}
+
 fn peer(peer: &Peer) -> Vec<String> {
-    let state = match (peer.sending, peer.receiving) {
-        (true, true) => "connected",
-        (true, false) => "sending only",
-        (false, true) => "receiving only",
-        (false, false) => "down",
-    };
     let times = [peer.round_trip_seconds, peer.clock_offset_seconds, peer.last_message_age_seconds]
         .map(span);
-    let names = [peer.node_id.to_string(), peer.address.clone(), state.into()];
+    let names = [peer.node_id.to_string(), peer.address.clone(), words(peer.state())];
     names.into_iter().chain(times).chain([peer.last_error.clone().unwrap_or("-".into())]).collect()
 }
 

@@ -1,22 +1,16 @@
 //! What settings must satisfy, wherever they came from.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use closedts_sender::Policy;
 use closedts_wire::{Identity, limits};
 
-use super::{
-    Config, ConfigError, Fault, fault, missing, require,
-    values::{CertificateName, PeerAddress},
-};
-use crate::quic::{Credentials, Peer, can_dial};
+use super::{Config, ConfigError, Fault, fault, missing, require};
+use crate::quic::Credentials;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
 const LONGEST_LAG: Duration = Duration::from_secs(365 * 86_400);
-
-pub(super) const SHARED_NAME: &str =
-    "another peer has this name; a certificate must identify one node";
 
 impl Config {
     /// Whether a sidecar would start from these settings, and have its certificate accepted by
@@ -66,12 +60,13 @@ impl Config {
         if let Some((role, problem)) = credentials.flaw() {
             return Some(self.error(&format!("tls.{role}"), problem));
         }
-        let error = credentials.check_own(&self.name).err().filter(|_| !self.peers.is_empty())?;
+        let name = self.own_name();
+        let error = credentials.check_own(&name).err().filter(|_| self.has_peers())?;
         Some(self.error(
             "tls.cert",
             format!(
                 "peers that trust {} and expect the name {:?} will refuse it: {error}. If they expect another name, give it in this node's own [[peers]] entry",
-                self.tls.ca, self.name
+                self.tls.ca, name
             ),
         ))
     }
@@ -122,32 +117,6 @@ impl Config {
             format!("name at most {}", limits::POLICIES),
         )?;
         self.named_policies().iter().try_for_each(|(name, &policy)| self.check_policy(name, policy))
-    }
-
-    fn check_peers(&self) -> Result<(), Fault> {
-        require(
-            self.peers.len() <= limits::PEERS,
-            "peers",
-            format!("list at most {}", limits::PEERS),
-        )?;
-        let mut names = BTreeSet::new();
-        for (node, Peer { address, name }) in &self.peers {
-            let key = format!("peer {node}");
-            address
-                .parse::<PeerAddress>()
-                .map_err(|expected| fault(&key, format!("{address:?}: {expected}")))?;
-            name.parse::<CertificateName>()
-                .map_err(|expected| fault(&key, format!("{name:?}: {expected}")))?;
-            require(names.insert(name.to_ascii_lowercase()), &key, SHARED_NAME)?;
-            require(
-                address.parse().map_or(true, |address| can_dial(self.listen, address)),
-                "listen",
-                format!(
-                    "cannot reach node {node} at {address}, which has the other IP version; \"[::]:PORT\" serves both"
-                ),
-            )?;
-        }
-        Ok(())
     }
 
     fn check_policy(&self, name: &str, policy: Policy) -> Result<(), Fault> {

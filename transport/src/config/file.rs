@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     DEFAULT_CLUSTER, DEFAULT_INTERVAL, DEFAULT_MAX_CLOCK_OFFSET, ENVIRONMENT, Fault, fault,
-    values::{BindAddress, CertificateName, Lead, PeerAddress, Span},
+    values::{BindAddress, CertificateName, HostAndPort, Key, Lead, Span},
 };
 
 #[derive(Deserialize)]
@@ -21,6 +21,8 @@ pub(super) struct File {
     pub(super) max_clock_offset: Span,
     pub(super) tls: Option<TlsTable>,
     pub(super) peers: Vec<PeerTable>,
+    pub(super) discovery: Option<DiscoveryTable>,
+    pub(super) deny: DenyTable,
     pub(super) policies: BTreeMap<String, PolicyTable>,
 }
 
@@ -36,8 +38,22 @@ pub(super) struct TlsTable {
 #[serde(deny_unknown_fields, expecting = "a [[peers]] table with node_id and address")]
 pub(super) struct PeerTable {
     pub(super) node_id: u64,
-    pub(super) address: PeerAddress,
+    pub(super) address: HostAndPort,
     pub(super) name: Option<CertificateName>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [discovery] table with address")]
+pub(super) struct DiscoveryTable {
+    pub(super) address: String,
+    pub(super) name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [deny] table with nodes or keys")]
+pub(super) struct DenyTable {
+    pub(super) nodes: Vec<u64>,
+    pub(super) keys: Vec<Key>,
 }
 
 #[derive(Deserialize)]
@@ -59,6 +75,8 @@ impl Default for File {
             max_clock_offset: Span(DEFAULT_MAX_CLOCK_OFFSET),
             tls: None,
             peers: Vec::new(),
+            discovery: None,
+            deny: DenyTable::default(),
             policies: BTreeMap::new(),
         }
     }

@@ -1,27 +1,24 @@
 //! From the config file and the environment to a [`Config`].
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
 
 use closedts_sender::Policy;
-use closedts_wire::{NodeId, Sizes, limits};
+use closedts_wire::{NodeId, PeerAddress, Sizes};
 
 use super::{
-    Config, ConfigError, Fault, fault,
-    file::{File, PeerTable, PolicyTable},
+    Config, ConfigError, DEFAULT_DISCOVERED_NAME, Fault, fault,
+    file::{DiscoveryTable, File, PeerTable, PolicyTable},
     missing, require,
 };
-use crate::quic::{Peer, Tls, default_name};
+use crate::quic::{Denied, NODE_ID, Peer, Tls};
 
 /// The variables that override `node_id`, `listen`, `api_socket` and `http`.
 pub const ENVIRONMENT: [&str; 4] =
     ["CLOSEDTS_NODE_ID", "CLOSEDTS_LISTEN", "CLOSEDTS_API_SOCKET", "CLOSEDTS_HTTP"];
-
-/// Stands for the node's id in a path.
-const NODE_ID: &str = "{node_id}";
 
 impl Config {
     /// Reads the file and the environment. It opens no other file. A transport that is started
@@ -61,7 +58,6 @@ impl Config {
         let tls = file
             .tls
             .ok_or_else(|| fault("tls", "is missing; add a [tls] table with ca, cert and key"))?;
-        let mut peers = peers(file.peers)?;
         let config = Self {
             path: Some(path.into()),
             node,
@@ -72,8 +68,12 @@ impl Config {
             interval: file.interval.0,
             max_clock_offset: file.max_clock_offset.0,
             tls: Tls::files(locate(&tls.ca), locate(&tls.cert), locate(&tls.key)),
-            name: peers.remove(&node).map_or_else(|| default_name(node), |own| own.name),
-            peers,
+            peers: peers(file.peers)?,
+            discovery: file.discovery.map(discovery),
+            denied: Denied {
+                nodes: file.deny.nodes.into_iter().map(NodeId).collect(),
+                keys: file.deny.keys.into_iter().map(|key| key.0).collect(),
+            },
             policies: file.policies.into_iter().map(policy).collect::<Result<_, _>>()?,
             sizes: Sizes::default(),
         };
@@ -90,22 +90,23 @@ fn locate(config: &Path, relative: &str, node: NodeId) -> PathBuf {
     config.parent().unwrap_or(Path::new("")).join(relative.replace(NODE_ID, &node.to_string()))
 }
 
-fn peers(tables: Vec<PeerTable>) -> Result<BTreeMap<NodeId, Peer>, Fault> {
-    require(tables.len() <= limits::PEERS, "peers", format!("list at most {}", limits::PEERS))?;
-    let (mut peers, mut names) = (BTreeMap::new(), BTreeSet::new());
-    for (index, table) in tables.into_iter().enumerate() {
-        let node = NodeId(table.node_id);
-        let name = table.name.map_or_else(|| default_name(node), |name| name.0);
-        let has_own_name = names.insert(name.to_ascii_lowercase());
-        let is_new = peers.insert(node, Peer { address: table.address.0, name }).is_none();
+fn peers(tables: Vec<PeerTable>) -> Result<BTreeMap<NodeId, PeerAddress>, Fault> {
+    let mut peers = BTreeMap::new();
+    for (index, PeerTable { node_id, address, name }) in tables.into_iter().enumerate() {
+        let node = NodeId(node_id);
+        let peer = PeerAddress { node, address: address.0, name: name.map(|name| name.0) };
         require(
-            is_new,
+            peers.insert(node, peer).is_none(),
             format!("peers[{index}].node_id"),
             format!("node {node} is listed twice; list it once"),
         )?;
-        require(has_own_name, format!("peers[{index}].name"), super::checks::SHARED_NAME)?;
     }
     Ok(peers)
+}
+
+fn discovery(DiscoveryTable { address, name }: DiscoveryTable) -> Peer {
+    let name = name.as_deref().unwrap_or(DEFAULT_DISCOVERED_NAME);
+    Peer { address: address.trim().into(), name: name.trim().into() }
 }
 
 fn policy((name, table): (String, PolicyTable)) -> Result<(String, Policy), Fault> {

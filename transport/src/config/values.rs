@@ -11,7 +11,7 @@ use std::{
 use closedts_sender::Policy;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::quic::is_certificate_name;
+use crate::quic::{KeyFingerprint, is_certificate_name, is_host};
 
 macro_rules! values {
     ($($name:ident($type:ty), $expected:literal, $parse:expr;)*) => {$(
@@ -38,8 +38,9 @@ values! {
     Span(Duration), "a duration with a unit, such as \"50ms\" or \"3s\"", duration;
     Lead(Policy), "\"auto\" or a duration with a unit, such as \"800ms\"", lead;
     BindAddress(SocketAddr), "a local address and a port, such as \"127.0.0.1:7401\" or \"[::]:7401\"", bind_address;
-    PeerAddress(String), "a host and a port, such as \"db2.example:7401\" or \"[::1]:7401\"", peer_address;
-    CertificateName(String), "a DNS name or an IP address", |text| is_certificate_name(text).then(|| text.into());
+    HostAndPort(String), "a host and a port, such as \"db2.example:7401\" or \"[::1]:7401\"", peer_address;
+    CertificateName(String), "a DNS name, an IP address or a SPIFFE ID, such as \"spiffe://example.org/node/1\"", |text| is_certificate_name(text).then(|| text.into());
+    Key(KeyFingerprint), "the SHA-256 of a public key, as 64 hex digits", |text| text.parse().ok();
 }
 
 /// Parses a duration on the command line as the config file does.
@@ -67,8 +68,7 @@ fn bind_address(text: &str) -> Option<SocketAddr> {
 /// A host name is not resolved here, because it need not exist yet.
 fn peer_address(text: &str) -> Option<String> {
     let (host, port) = text.rsplit_once(':')?;
-    let is_host =
-        text.parse::<SocketAddr>().is_ok() || (is_certificate_name(host) && !host.contains(':'));
+    let is_host = text.parse::<SocketAddr>().is_ok() || (is_host(host) && !host.contains(':'));
     (is_host && port.parse::<u16>().is_ok_and(|port| port != 0)).then(|| text.into())
 }
 

@@ -1,6 +1,9 @@
 //! The `Attach` call: who the store is, and what its clock reads.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use closedts_wire::{Identity, api};
 use futures_util::{Stream, StreamExt, stream};
@@ -8,7 +11,7 @@ use tonic::{Status, Streaming};
 use tracing::warn;
 
 use super::{Api, EMBEDDED, replaced};
-use crate::sending::Attachment;
+use crate::{bulk, sending::Attachment, transport::Parts};
 
 /// A refused store tries again many times a second.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
@@ -18,6 +21,7 @@ pub(super) type RefusalLog = Option<(String, Instant)>;
 
 /// One accepted call.
 struct Call {
+    parts: Arc<Parts>,
     attachment: Attachment,
     requests: Streaming<api::AttachRequest>,
 }
@@ -41,7 +45,7 @@ impl Api {
         mut requests: Streaming<api::AttachRequest>,
     ) -> Result<(api::PeerClocks, Call), Status> {
         let first = requests.message().await?.unwrap_or_default();
-        let identity = Identity::from(first.identity.unwrap_or_default());
+        let identity = Identity::from(first.identity.clone().unwrap_or_default());
         let checked = match self.parts.is_embedded() {
             true => Err(EMBEDDED.into()),
             false => {
@@ -50,8 +54,8 @@ impl Api {
         };
         checked.map_err(|problem| self.refuse(problem))?;
         let attachment = Attachment::begin(&self.parts.sending, identity.max_clock_offset);
-        let mut call = Call { attachment, requests };
-        Ok((call.answer(first.clock)?, call))
+        let mut call = Call { parts: self.parts, attachment, requests };
+        Ok((call.answer(first)?, call))
     }
 
     fn refuse(&self, problem: String) -> Status {
@@ -73,11 +77,21 @@ impl Call {
             () = self.attachment.replaced() => return Err(replaced("Attach")),
             request = self.requests.message() => request?,
         };
-        request.map(|request| Ok((self.answer(request.clock)?, self))).transpose()
+        request.map(|request| Ok((self.answer(request)?, self))).transpose()
     }
 
-    fn answer(&mut self, clock: Option<api::StoreClock>) -> Result<api::PeerClocks, Status> {
-        let clocks = self.attachment.compare(clock.map(Into::into));
-        clocks.map(Into::into).ok_or_else(|| replaced("Attach"))
+    fn answer(&mut self, request: api::AttachRequest) -> Result<api::PeerClocks, Status> {
+        // First, so that the answer counts them among the peers that could check the clock.
+        let set = |peers: api::PeerList| bulk::aside(|| self.parts.set_store_peers(peers.into()));
+        let refused = request
+            .peers
+            .filter(|_| self.attachment.is_current())
+            .and_then(|peers| set(peers).err());
+        let clocks = self.attachment.compare(request.clock.map(Into::into));
+        let clocks = clocks.ok_or_else(|| replaced("Attach"))?;
+        Ok(api::PeerClocks {
+            peers_refused: refused.map(|error| error.to_string()),
+            ..clocks.into()
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Binds the calls to tonic. Those that need more than a few lines have a file each.
 
-use closedts_wire::{RangeId, api, feed::Consumer, limits};
+use closedts_wire::{RangeId, api};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -87,19 +87,8 @@ impl api::receiver_server::Receiver for Api {
         Ok(Response::new(api::AuditEnded {}))
     }
 
-    /// The stream is polled only when the store can take more.
-    async fn follow(&self, _: Request<api::FollowRequest>) -> Reply<Self::FollowStream> {
-        let permit = self.follow_calls.clone().try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!(
-                "at most {} Follow calls may be open",
-                limits::FOLLOW_STREAMS
-            ))
-        })?;
-        let updates = self.parts.receiving.receiver.subscribe(Consumer::Local).map(move |change| {
-            let _held_until_the_call_ends = &permit;
-            Ok(change.update().into())
-        });
-        Ok(Response::new(updates.boxed()))
+    async fn follow(&self, request: Request<api::FollowRequest>) -> Reply<Self::FollowStream> {
+        Ok(Response::new(Api::follow(self, request.into_inner())?.boxed()))
     }
 }
 

@@ -1,47 +1,65 @@
-use std::{
-    convert::Infallible,
-    io,
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+//! A link that is up: deltas and heartbeats in both directions, and the watch on its health.
 
-use bytes::Bytes;
+use std::{convert::Infallible, ops::Range, pin::pin, sync::Arc, time::Duration};
+
 use closedts_wire::{
     Delta, NodeId, Timestamp,
     clock::{Heartbeat, RoundTrip},
-    codec::{Decoder, Encoder, Message},
+    codec::{Message, Renewal},
     feed::Change,
     limits,
 };
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use quinn::{Connection, ConnectionError, RecvStream, SendStream};
+use quinn::Connection;
 use tokio::{
-    sync::Notify,
-    time::{Interval, MissedTickBehavior},
+    sync::{Notify, mpsc, watch},
+    time::{Instant, MissedTickBehavior, interval_at, sleep},
 };
-use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
+use tracing::warn;
 
-use super::{LinkError, LinkHealth};
+use super::{
+    LinkError, LinkHealth,
+    admission::Admission,
+    frames::{Frames, Reader, Writer},
+};
 use crate::{bulk, clock::SharedClock};
 
-const HEARTBEAT: Duration = Duration::from_millis(200);
+/// How long after a heartbeat the next one may ride with a tick. It varies, so that no rhythm of
+/// the peer's, such as a CPU quota's, delays them all alike.
+const RIDE_AFTER: Range<Duration> = Duration::from_millis(130)..Duration::from_millis(190);
+/// When it goes by itself.
+const HEARTBEAT: Duration = Duration::from_millis(250);
+const WATCH_EVERY: Duration = Duration::from_millis(400);
 /// Three round trips are added, to leave a distant peer time to repair a loss.
-const SILENCE_DEADLINE: Duration = Duration::from_millis(1200);
-const LENGTH_PREFIX_BYTES: usize = 4;
+const SILENCE_DEADLINE: Duration = Duration::from_millis(1100);
+/// How long a link stays that neither end wants, in case a lease comes back or a store restarts.
+const LINGER: Duration = Duration::from_secs(4);
 
 /// An authenticated stream between two nodes.
 pub struct PeerLink {
-    pub(super) connection: Connection,
-    reader: Reader,
-    writer: Writer,
-    clocks: Clocks,
+    frames: Frames,
+    admission: Admission,
+    clock: SharedClock,
+    timers_from: Instant,
+    /// Entries in one frame.
+    frame: usize,
 }
 
-/// One link's heartbeats, which its reader and its writer share.
-struct Clocks {
-    node: SharedClock,
+/// What a node keeps for one peer, across its links.
+#[derive(Default)]
+pub struct LinkState {
+    pub(crate) health: Mutex<LinkHealth>,
+    /// Whether this node needs the link for its own sake.
+    pub(crate) wanted: watch::Sender<bool>,
+}
+
+/// What the reader, the writer and the watch of one link share.
+struct Running<'a> {
+    peer: NodeId,
+    connection: &'a Connection,
+    state: &'a LinkState,
+    clock: &'a SharedClock,
     round_trip: Mutex<RoundTrip>,
     /// The peer has no reading until one of its probes is answered.
     first_probe: Notify,
@@ -49,177 +67,111 @@ struct Clocks {
 
 impl PeerLink {
     pub(super) fn new(
-        (send, receive): (SendStream, RecvStream),
-        connection: Connection,
+        frames: Frames,
+        admission: Admission,
         clock: SharedClock,
+        timers_from: Instant,
     ) -> Self {
-        let frames =
-            LengthDelimitedCodec::builder().max_frame_length(limits::FRAME_BYTES).new_read(receive);
-        Self {
-            connection,
-            reader: Reader { frames, decoder: Decoder::default() },
-            writer: Writer {
-                stream: send,
-                encoder: Encoder::default(),
-                frame: limits::FRAME_ENTRIES,
-            },
-            clocks: Clocks {
-                node: clock,
-                round_trip: Mutex::default(),
-                first_probe: Notify::new(),
-            },
-        }
+        Self { frames, admission, clock, timers_from, frame: limits::FRAME_ENTRIES }
     }
 
-    pub(super) fn with_frames_of(mut self, entries: usize) -> Self {
-        self.writer.frame = entries;
-        self
+    pub(crate) fn peer(&self) -> NodeId {
+        self.admission.node
     }
 
-    /// Sends `outgoing`, hands each delta that arrives to `incoming`, and exchanges heartbeats with `peer`,
-    /// until the link fails or `stop` gives a reason to end it. Returns why it ended.
+    /// Whether this end dialled.
+    pub(crate) fn is_outgoing(&self) -> bool {
+        self.frames.connection.side().is_client()
+    }
+
+    pub(crate) fn with_frames_of(self, entries: usize) -> Self {
+        Self { frame: entries, ..self }
+    }
+
+    pub(crate) fn close(self, reason: LinkError) {
+        self.frames.close(reason);
+    }
+
+    /// Sends `outgoing` and hands each delta that arrives to `incoming`, until the link fails or is
+    /// no longer wanted, or `stop` gives a reason to end it. Returns why it ended.
     ///
     /// `outgoing` is polled only when the link can take more.
     pub async fn run(
         mut self,
-        peer: NodeId,
-        outgoing: impl Stream<Item = Arc<Change>>,
-        incoming: impl FnMut(Delta) -> Result<(), LinkError>,
-        stop: impl Future<Output = LinkError>,
-        health: &Mutex<LinkHealth>,
+        outgoing: impl Stream<Item = Arc<Change>> + Send,
+        incoming: impl FnMut(Delta) -> Result<(), LinkError> + Send,
+        stop: impl Future<Output = LinkError> + Send,
+        state: &LinkState,
     ) -> LinkError {
-        health.lock().connect(self.connection.rtt());
-        let error = tokio::select! {
-            biased;
-            reason = stop => reason,
-            silent = watch(&self.connection, health) => silent,
-            Err(error) = self.writer.run(outgoing, &self.clocks, health) => error,
-            Err(error) = self.reader.run(incoming, |beat| self.clocks.hear(peer, beat), health) => error,
-        };
-        self.close(error)
-    }
-
-    /// Takes one reading of the peer's clock, and nothing else from it. `is_credible` is asked about
-    /// the time that the peer gives.
-    pub(super) async fn ask_the_time(
-        &mut self,
-        peer: NodeId,
-        is_credible: impl FnOnce(Timestamp) -> bool,
-    ) -> Result<(), LinkError> {
-        self.send(self.clocks.heartbeat()).await?;
-        loop {
-            let Message::Heartbeat(beat) = self.receive().await? else {
-                return Err(LinkError::OutOfPlace);
-            };
-            if beat.probe.echo != Timestamp::NONE {
-                if is_credible(beat.clock.earliest) {
-                    self.clocks.hear(peer, beat);
-                }
-                return Ok(());
-            }
-        }
-    }
-
-    pub(super) async fn send(&mut self, message: Message) -> Result<usize, LinkError> {
-        self.writer.write(&message.encode()).await
-    }
-
-    pub(super) async fn receive(&mut self) -> Result<Message, LinkError> {
-        self.reader.read().await?.0.ok_or(LinkError::OutOfPlace)
-    }
-
-    /// Tells the other end why the link ends. If it spoke first, returns its reason instead.
-    pub(super) fn close(&self, error: LinkError) -> LinkError {
-        match self.connection.close_reason() {
-            None | Some(ConnectionError::LocallyClosed) => {
-                self.connection.close(1u32.into(), error.to_string().as_bytes());
-                error
-            }
-            Some(reason) => reason.into(),
-        }
+        let Frames { connection, reader, writer } = &mut self.frames;
+        state.health.lock().connect(connection, self.admission.key());
+        let (peer, clock, (round_trip, first_probe)) =
+            (self.admission.node, &self.clock, Default::default());
+        let link = Running { peer, connection, state, clock, round_trip, first_probe };
+        let ((say, to_say), (renewed, renewals)) = (mpsc::channel(2), mpsc::channel(1));
+        // Unlike `select!`, this polls only the part that was woken.
+        let mut parts = FuturesUnordered::from_iter([
+            stop.map(Err).boxed(),
+            link.watch(&mut self.admission, self.timers_from, say, renewals).boxed(),
+            link.write(writer, outgoing, self.frame, to_say).boxed(),
+            link.read(reader, incoming, renewed).boxed(),
+        ]);
+        let Err(error) = parts.next().await.expect("there are parts");
+        drop(parts);
+        self.frames.close(error)
     }
 }
 
-impl Clocks {
-    fn heartbeat(&self) -> Message {
-        Message::Heartbeat(self.node.now().heartbeat(&self.round_trip.lock()))
-    }
-
-    fn hear(&self, peer: NodeId, beat: Heartbeat) {
-        self.node.now().handle_heartbeat(peer, &mut self.round_trip.lock(), beat);
-        if beat.probe.echo == Timestamp::NONE && beat.probe.sent != Timestamp::NONE {
-            self.first_probe.notify_one();
-        }
-    }
-}
-
-struct Writer {
-    stream: SendStream,
-    encoder: Encoder,
-    /// Entries in one frame.
-    frame: usize,
-}
-
-impl Writer {
-    async fn run(
-        &mut self,
+impl Running<'_> {
+    async fn write(
+        &self,
+        writer: &mut Writer,
         deltas: impl Stream<Item = Arc<Change>>,
-        clocks: &Clocks,
-        health: &Mutex<LinkHealth>,
+        frame: usize,
+        mut to_say: mpsc::Receiver<Message>,
     ) -> Result<Infallible, LinkError> {
-        let mut deltas = pin!(deltas);
-        let mut heartbeats = heartbeats();
+        let (mut deltas, mut alone) = (pin!(deltas), pin!(sleep(Duration::ZERO)));
+        let (mut first_probe, mut ride_from) = (pin!(self.first_probe.notified()), Instant::now());
         loop {
-            let (bytes, entries) = tokio::select! {
+            let (mut said, mut change, mut must_beat) = (None, None, false);
+            tokio::select! {
                 biased;
-                _ = heartbeats.tick() => (self.write(&clocks.heartbeat().encode()).await?, 0),
-                () = clocks.first_probe.notified() => {
-                    (self.write(&clocks.heartbeat().encode()).await?, 0)
+                Some(message) = to_say.recv() => said = Some(message),
+                () = &mut first_probe => {
+                    first_probe.set(self.first_probe.notified());
+                    must_beat = true;
                 }
-                Some(change) = deltas.next() => {
-                    let entries = change.update().delta.entries();
-                    (self.write(bulk::work(entries, || change.frames(self.frame))).await?, entries)
-                }
-            };
-            let mut health = health.lock();
+                Some(next) = deltas.next() => change = Some(next),
+                () = &mut alone => must_beat = true,
+            }
+            let entries = change.as_ref().map_or(0, |change| change.update().delta.entries());
+            let frames = change.as_ref().map(|change| bulk::work(entries, || change.frames(frame)));
+            let now = Instant::now();
+            let beat = (must_beat || now >= ride_from).then(|| {
+                ride_from = now + rand::random_range(RIDE_AFTER);
+                alone.as_mut().reset(now + HEARTBEAT);
+                Message::Heartbeat(self.clock.now().heartbeat(&self.round_trip.lock()))
+            });
+            let messages = beat.into_iter().chain(said).flat_map(Message::encode);
+            let bodies = messages.chain(frames.unwrap_or_default().iter().cloned());
+            let bytes = writer.write(bodies).await?;
+            let mut health = self.state.health.lock();
             health.bytes_sent += bytes as u64;
             health.entries_sent += entries as u64;
         }
     }
 
-    /// Not cancel-safe: a link whose write is cancelled must be closed.
-    async fn write(&mut self, bodies: &[Bytes]) -> Result<usize, LinkError> {
-        let mut written = 0;
-        for body in bodies {
-            let mut frame = [self.encoder.header(body), body.clone()];
-            written += frame[0].len() + frame[1].len();
-            self.stream.write_all_chunks(&mut frame).await.map_err(io::Error::from)?;
-        }
-        Ok(written)
-    }
-}
-
-struct Reader {
-    frames: FramedRead<RecvStream, LengthDelimitedCodec>,
-    decoder: Decoder,
-}
-
-impl Reader {
-    async fn run(
-        &mut self,
+    async fn read(
+        &self,
+        reader: &mut Reader,
         mut incoming: impl FnMut(Delta) -> Result<(), LinkError>,
-        hear: impl Fn(Heartbeat),
-        health: &Mutex<LinkHealth>,
+        renewed: mpsc::Sender<Renewal>,
     ) -> Result<Infallible, LinkError> {
         loop {
-            let (message, bytes) = self.read().await?;
-            {
-                let mut health = health.lock();
-                health.bytes_received += bytes as u64;
-                health.last_heard = Some(Instant::now());
-            }
+            let (message, bytes) = reader.read().await?;
+            self.state.health.lock().hear(bytes, std::time::Instant::now());
             match message {
-                Some(Message::Heartbeat(beat)) => hear(beat),
+                Some(Message::Heartbeat(beat)) => self.hear(beat),
                 Some(Message::Delta(delta)) => {
                     let large = delta.entries() > limits::FRAME_ENTRIES / 16;
                     incoming(delta)?;
@@ -228,39 +180,113 @@ impl Reader {
                         tokio::task::yield_now().await;
                     }
                 }
+                Some(Message::Wanted(wanted)) => self.state.health.lock().peer_wants_it = wanted,
+                Some(Message::Renewal(renewal)) => _ = renewed.send(renewal).await,
                 Some(Message::Hello { .. }) => return Err(LinkError::OutOfPlace),
                 None => {}
             }
         }
     }
 
-    async fn read(&mut self) -> Result<(Option<Message>, usize), LinkError> {
-        let frame = self.frames.next().await.ok_or(LinkError::Ended)??;
-        let bytes = LENGTH_PREFIX_BYTES + frame.len();
-        Ok((self.decoder.decode(frame.freeze())?, bytes))
-    }
-}
-
-/// Ends when the peer falls silent. Any stream data counts as a sign of life, even part of a frame
-/// or data behind a lost packet. Silence is counted in beats, so this process's own pauses are not.
-async fn watch(connection: &Connection, health: &Mutex<LinkHealth>) -> LinkError {
-    let mut beats = heartbeats();
-    let (mut received, mut silence) = (0, Duration::ZERO);
-    loop {
-        beats.tick().await;
-        let stats = connection.stats();
-        health.lock().round_trip = Some(stats.path.rtt);
-        silence =
-            if stats.frame_rx.stream == received { silence + HEARTBEAT } else { Duration::ZERO };
-        received = stats.frame_rx.stream;
-        if silence >= SILENCE_DEADLINE + 3 * stats.path.min_rtt {
-            return LinkError::Silent;
+    fn hear(&self, beat: Heartbeat) {
+        let transit =
+            self.clock.now().handle_heartbeat(self.peer, &mut self.round_trip.lock(), beat);
+        match transit {
+            Some(transit) => self.state.health.lock().distance.handle_round_trip(transit),
+            None if beat.probe.sent != Timestamp::NONE => self.first_probe.notify_one(),
+            None => {}
         }
     }
+
+    /// Ends the link when the peer falls silent or is no longer admitted, or neither end wants it.
+    /// Time is counted in beats, so this process's own pauses are not.
+    async fn watch(
+        &self,
+        admission: &mut Admission,
+        timers_from: Instant,
+        say: mpsc::Sender<Message>,
+        mut renewals: mpsc::Receiver<Renewal>,
+    ) -> Result<Infallible, LinkError> {
+        let mut beats = interval_at(timers_from, WATCH_EVERY);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let (mut received, mut silent, mut unwanted) = (0, Duration::ZERO, Duration::ZERO);
+        let (mut said_wanted, mut renewal) = (None, None);
+        loop {
+            tokio::select! {
+                biased;
+                admitted = admission.follow_membership() => admitted?,
+                Some(theirs) = renewals.recv() => renewal = Some((theirs, false)),
+                _ = beats.tick() => {
+                    // Any stream data is a sign of life, even part of a frame or data behind a loss.
+                    let stats = self.connection.stats();
+                    let is_silent = std::mem::replace(&mut received, stats.frame_rx.stream) == received;
+                    silent = if is_silent { silent + WATCH_EVERY } else { Duration::ZERO };
+                    if silent >= SILENCE_DEADLINE + 3 * stats.path.min_rtt {
+                        return Err(LinkError::Silent);
+                    }
+                    let mut health = self.state.health.lock();
+                    health.round_trip = Some(stats.path.rtt);
+                    let is_wanted = health.peer_wants_it || *self.state.wanted.borrow();
+                    unwanted = if is_wanted { Duration::ZERO } else { unwanted + WATCH_EVERY };
+                    if unwanted >= LINGER {
+                        return Err(LinkError::NotWanted);
+                    }
+                }
+            }
+            let time = self.clock.now().time();
+            // One that is refused leaves the old one in force, and may become valid in a moment.
+            renewal.take_if(|(theirs, is_logged)| self.renew(admission, theirs, time, is_logged));
+            admission.check_expiry(time)?;
+
+            // A peer that does not read must not stop the watch, so what finds no room waits.
+            if let Ok(room) = say.try_reserve()
+                && let Some(ours) = admission.poll_renewal(self.connection)
+            {
+                room.send(Message::Renewal(ours));
+            }
+            let wanted = *self.state.wanted.borrow();
+            if said_wanted != Some(wanted) && say.try_send(Message::Wanted(wanted)).is_ok() {
+                said_wanted = Some(wanted);
+            }
+        }
+    }
+
+    fn renew(
+        &self,
+        admission: &mut Admission,
+        theirs: &Renewal,
+        time: Timestamp,
+        is_logged: &mut bool,
+    ) -> bool {
+        let renewed = admission.handle_renewal(theirs, self.connection, time);
+        match &renewed {
+            Ok(()) => self.state.health.lock().key = Some(admission.key()),
+            Err(_) if std::mem::replace(is_logged, true) => {}
+            Err(error) => warn!(peer = self.peer.0, %error, "refused a renewed certificate"),
+        }
+        renewed.is_ok()
+    }
 }
 
-fn heartbeats() -> Interval {
-    let mut interval = tokio::time::interval(HEARTBEAT);
-    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    interval
+/// Takes one reading of the peer's clock, and nothing else from it. `is_credible` is asked about
+/// the time that the peer gives.
+pub(super) async fn ask_the_time(
+    frames: &mut Frames,
+    peer: NodeId,
+    clock: &SharedClock,
+    is_credible: impl FnOnce(Timestamp) -> bool,
+) -> Result<(), LinkError> {
+    let mut round_trip = RoundTrip::default();
+    let question = clock.now().heartbeat(&round_trip);
+    frames.send(Message::Heartbeat(question)).await?;
+    loop {
+        if let Message::Heartbeat(beat) = frames.receive().await?
+            && beat.probe.echo != Timestamp::NONE
+        {
+            if is_credible(beat.clock.earliest) {
+                clock.now().handle_heartbeat(peer, &mut round_trip, beat);
+            }
+            return Ok(());
+        }
+    }
 }

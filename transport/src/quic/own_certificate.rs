@@ -68,7 +68,7 @@ impl OwnCertificate {
     }
 }
 
-fn dates(certificate: &X509Certificate) -> RangeInclusive<Timestamp> {
+pub(super) fn dates(certificate: &X509Certificate) -> RangeInclusive<Timestamp> {
     let validity = certificate.validity();
     let [from, until] = [validity.not_before, validity.not_after].map(|time| {
         Timestamp::NONE + Duration::from_secs(time.timestamp().try_into().unwrap_or(0))

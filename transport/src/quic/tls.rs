@@ -5,40 +5,42 @@ use std::{
     time::Duration,
 };
 
-use closedts_wire::{NodeId, Timestamp, limits};
+use closedts_wire::{Timestamp, limits};
 use quinn::{
-    ClientConfig, EndpointConfig, ServerConfig, TransportConfig, VarInt,
+    AckFrequencyConfig, ClientConfig, EndpointConfig, ServerConfig, TransportConfig, VarInt,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use rustls::{
-    RootCertStore,
-    client::{Resumption, WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
+    CertificateError, RootCertStore, SignatureScheme,
+    client::{Resumption, danger::ServerCertVerifier},
     crypto::CryptoProvider,
     pki_types::{
-        CertificateDer, PrivateKeyDer, ServerName, UnixTime,
+        CertificateDer, PrivateKeyDer, UnixTime,
         pem::{self, PemObject},
     },
-    server::{ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+    sign::SigningKey,
     version::TLS13,
 };
 
-use super::{PROTOCOL, any_date::AnyDate, own_certificate::OwnCertificate};
+use super::{
+    PROTOCOL,
+    certified::{Certified, Chain},
+    own_certificate::OwnCertificate,
+    server_chain::ServerChain,
+};
 
 /// What may be unacknowledged or unread on a link. A completed write means only "buffered", so this
 /// is also how much stale data can stand ahead of the newest state.
 const WINDOW_BYTES: u32 = 512 << 10;
 
-/// The DNS name that a node's certificate carries unless the config gives another.
-pub fn default_name(node: NodeId) -> String {
-    format!("node-{node}")
-}
-
-/// Whether a certificate could carry this name: it is a DNS name or an IP address.
-pub fn is_certificate_name(name: &str) -> bool {
-    ServerName::try_from(name).is_ok()
-}
+/// A peer acknowledges with its own next tick, or else after 25 ms, or at once after this many
+/// packets, so that a snapshot keeps its pace.
+const PACKETS_PER_ACK: u32 = 8;
+/// After a restart, every peer's next packet should get a reset. Each is smaller than its cause.
+const RESET_EVERY: Duration = Duration::from_micros(10);
 
 /// Where a node's credentials come from, all in PEM: one or more authorities, the node's chain with
 /// its own certificate first, and its key as PKCS#8, SEC1 or PKCS#1.
@@ -100,29 +102,31 @@ impl fmt::Debug for Pem {
 
 /// A node's certificate and key, and the authorities that it trusts.
 #[derive(Clone)]
-pub struct Credentials {
+pub(crate) struct Credentials {
     client: ClientConfig,
     client_for_any_date: ClientConfig,
     pub(super) server: ServerConfig,
     pub(super) endpoint: EndpointConfig,
     authorities: Arc<dyn ClientCertVerifier>,
-    chain: Vec<CertificateDer<'static>>,
+    pub(super) trusted: Chain,
+    pub(super) chain: Chain,
+    key: Arc<dyn SigningKey>,
     own: OwnCertificate,
 }
 
 /// Why certificates or a key cannot be used. It never holds key material.
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {problem}")]
-pub struct CredentialsError {
+pub(crate) struct CredentialsError {
     /// Which of `ca`, `cert` and `key` is at fault.
-    pub role: &'static str,
+    pub(crate) role: &'static str,
     origin: String,
     problem: String,
 }
 
 impl Credentials {
     /// Reads the files, if there are any, and parses the PEM.
-    pub fn load(Tls { ca, cert, key }: &Tls) -> Result<Self, CredentialsError> {
+    pub(crate) fn load(Tls { ca, cert, key }: &Tls) -> Result<Self, CredentialsError> {
         let (ca, cert, key) = (PemInput("ca", ca), PemInput("cert", cert), PemInput("key", key));
         let (mut roots, trusted) =
             (RootCertStore::empty(), ca.read::<CertificateDer>("a certificate")?);
@@ -137,63 +141,79 @@ impl Credentials {
         let authorities = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
             .build()
             .map_err(|error| ca.fault(error))?;
-        let servers = WebPkiServerVerifier::builder_with_provider(roots, provider())
-            .build()
-            .map_err(|error| ca.fault(error))?;
         let unusable = |error| key.fault(format!("is not a usable key for {}: {error}", cert.1));
-        let client = |verifier| client_config(verifier, &chain, &secret).map_err(unusable);
+        let client = |at_any_date| {
+            let (roots, algorithms) = (roots.clone(), provider().signature_verification_algorithms);
+            let verifier = Arc::new(ServerChain { roots, algorithms, at_any_date });
+            client_config(verifier, &chain, &secret).map_err(unusable)
+        };
+        let signing = provider().key_provider.load_private_key(secret.clone_key());
         Ok(Self {
-            client: client(servers.clone())?,
-            client_for_any_date: client(Arc::new(AnyDate(servers)))?,
+            client: client(false)?,
+            client_for_any_date: client(true)?,
             server: server_config(authorities.clone(), &chain, &secret).map_err(unusable)?,
             endpoint,
             authorities,
-            chain,
+            trusted: trusted.into(),
+            chain: chain.into(),
+            key: signing.map_err(|error| unusable(error.into()))?,
             own,
         })
     }
 
     /// Checks the node's own certificate as a peer would that has the same authorities, and knows
     /// the node by `name`.
-    pub fn check_own(&self, name: &str) -> Result<(), rustls::Error> {
-        self.check(&self.chain, name, Timestamp::wall())
+    pub(crate) fn check_own(&self, name: &str) -> Result<(), String> {
+        let own = Certified::new(self.chain.clone(), self, Timestamp::wall());
+        match own.map_err(|error| error.to_string())? {
+            own if own.carries(name) => Ok(()),
+            own if own.has_wildcard() => Err("a wildcard stands for no node".into()),
+            _ => Err("it lacks that name".into()),
+        }
     }
 
-    /// Checks the certificate that the other end presented. The TLS handshake did not hold a
-    /// client's against any name, and the authorities may have changed since.
-    pub(super) fn admit(
-        &self,
-        connection: &quinn::Connection,
-        name: &str,
-        time: Timestamp,
-    ) -> Result<(), rustls::Error> {
-        let chain = connection
-            .peer_identity()
-            .and_then(|chain| chain.downcast::<Vec<CertificateDer>>().ok());
-        self.check(&chain.unwrap_or_default(), name, time)
-    }
-
-    fn check(
+    /// Whether a trusted authority signed the chain, and it is valid at that time.
+    pub(super) fn verify(
         &self,
         chain: &[CertificateDer],
-        name: &str,
         time: Timestamp,
     ) -> Result<(), rustls::Error> {
         let (leaf, intermediates) =
             chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
         let time = UnixTime::since_unix_epoch(time.since(Timestamp::NONE));
-        self.authorities.verify_client_cert(leaf, intermediates, time)?;
-        let name = ServerName::try_from(name).map_err(|_| rustls::Error::UnsupportedNameType)?;
-        verify_server_name(&ParsedCertificate::try_from(leaf)?, &name)
+        self.authorities.verify_client_cert(leaf, intermediates, time).map(drop)
+    }
+
+    /// Returns the signature's scheme, by its number in TLS, and the signature.
+    pub(super) fn sign(&self, message: &[u8]) -> Option<(u16, Vec<u8>)> {
+        let signer = self.key.choose_scheme(&self.authorities.supported_verify_schemes())?;
+        Some((signer.scheme().into(), signer.sign(message).ok()?))
+    }
+
+    pub(super) fn verify_signature(
+        &self,
+        signer: &CertificateDer,
+        message: &[u8],
+        scheme: u16,
+        signature: &[u8],
+    ) -> Result<(), rustls::Error> {
+        let signer =
+            webpki::EndEntityCert::try_from(signer).map_err(|_| CertificateError::BadEncoding)?;
+        let schemes = provider().signature_verification_algorithms.mapping.iter();
+        let is_signed = schemes
+            .filter(|(known, _)| *known == SignatureScheme::from(scheme))
+            .flat_map(|(_, algorithms)| *algorithms)
+            .any(|&algorithm| signer.verify_signature(algorithm, message, signature).is_ok());
+        if is_signed { Ok(()) } else { Err(CertificateError::BadSignature.into()) }
     }
 
     /// What is wrong with the node's certificate or its authority, whoever the peers are.
-    pub fn flaw(&self) -> Option<(&'static str, String)> {
+    pub(crate) fn flaw(&self) -> Option<(&'static str, String)> {
         self.own.flaw(Timestamp::wall())
     }
 
     /// When the node's certificate, an intermediate in its chain or its authority stops being valid.
-    pub fn expires(&self) -> Timestamp {
+    pub(crate) fn expires(&self) -> Timestamp {
         self.own.expires()
     }
 
@@ -261,13 +281,14 @@ fn server_config(
     let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?));
     server
         .transport_config(transport(1))
-        .max_incoming(limits::HANDSHAKES)
+        .max_incoming(2 * limits::HANDSHAKES)
         .incoming_buffer_size(16 << 10);
     Ok(server)
 }
 
 fn transport(incoming_streams: u32) -> Arc<TransportConfig> {
-    let mut transport = TransportConfig::default();
+    let (mut transport, mut acks) = (TransportConfig::default(), AckFrequencyConfig::default());
+    acks.ack_eliciting_threshold(PACKETS_PER_ACK.into());
     transport
         .max_concurrent_bidi_streams(incoming_streams.into())
         .max_concurrent_uni_streams(0u32.into())
@@ -275,6 +296,7 @@ fn transport(incoming_streams: u32) -> Arc<TransportConfig> {
         .stream_receive_window(WINDOW_BYTES.into())
         .receive_window(WINDOW_BYTES.into())
         .send_window(WINDOW_BYTES.into())
+        .ack_frequency_config(Some(acks))
         .initial_rtt(Duration::from_millis(100))
         .max_idle_timeout(Some(VarInt::from_u32(30_000).into()));
     Arc::new(transport)
@@ -289,6 +311,7 @@ fn endpoint_config(key: &PrivateKeyDer) -> EndpointConfig {
     let ids = u64::from_le_bytes(*ids.as_ref().first_chunk().expect("a tag has 32 bytes"));
     let reset = hmac::Key::new(hmac::HMAC_SHA256, reset.as_ref());
     let mut config = EndpointConfig::new(Arc::new(reset));
+    config.min_reset_interval(RESET_EVERY);
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(ids)));
     config
 }

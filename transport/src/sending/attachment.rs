@@ -28,6 +28,10 @@ impl Attachment {
         self.turn.is_open().then(|| clock.handle_store(&mut self.round_trip, store))
     }
 
+    pub(crate) fn is_current(&self) -> bool {
+        self.turn.is_open()
+    }
+
     pub(crate) async fn replaced(&self) {
         self.turn.ended().await;
     }

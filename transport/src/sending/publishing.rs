@@ -27,7 +27,7 @@ impl Publishing {
     pub(crate) fn begin(sending: &Arc<Sending>) -> Self {
         // Under one lock, so that no reply of the old store's can follow the restart.
         let (turn, forgotten) =
-            sending.publisher.change(|publisher| (sending.publishers.take(), publisher.restart()));
+            sending.publish(|publisher| (sending.publishers.take(), publisher.restart()));
         bulk::aside(|| drop(forgotten));
         let policies = sending.policies.subscribe();
         Self { sending: sending.clone(), turn, policies, interval: None, is_answered: false }
@@ -58,9 +58,9 @@ impl Publishing {
 
     /// Publishes all of a reply or none of it, and nothing once a newer store has begun.
     pub(crate) fn publish(&mut self, reply: TickReply) -> Result<(), BadReply> {
-        let Sending { publisher, clock, counters, .. } = &*self.sending;
+        let Sending { clock, counters, .. } = &*self.sending;
         let (start, now) = (Instant::now(), clock.now().time());
-        let published = publisher.change(|publisher| match self.turn.is_open() {
+        let published = self.sending.publish(|publisher| match self.turn.is_open() {
             true => bulk::work(reply.entries(), || publisher.handle_reply(reply, now)),
             false => Ok(()),
         });

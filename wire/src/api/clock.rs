@@ -119,12 +119,17 @@ impl From<api::StoreClock> for StoreClock {
 impl From<PeerClocks> for api::PeerClocks {
     fn from(PeerClocks { probe, clocks, peers }: PeerClocks) -> Self {
         let clocks = clocks.into_iter().map(|(peer, report)| (peer.0, report.into()));
-        Self { probe: Some(probe.into()), clocks: clocks.collect(), peers: peers as u32 }
+        Self {
+            probe: Some(probe.into()),
+            clocks: clocks.collect(),
+            peers: peers as u32,
+            peers_refused: None,
+        }
     }
 }
 
 impl From<api::PeerClocks> for PeerClocks {
-    fn from(api::PeerClocks { probe, clocks, peers }: api::PeerClocks) -> Self {
+    fn from(api::PeerClocks { probe, clocks, peers, .. }: api::PeerClocks) -> Self {
         let clocks = clocks.into_iter().map(|(peer, report)| (NodeId(peer), report.into()));
         Self {
             probe: probe.unwrap_or_default().into(),

@@ -1,7 +1,8 @@
 //! The `Follow` call's messages.
 
 use crate::{
-    Delta, GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Reason, Timestamp, Update, api,
+    Delta, GroupDelta, GroupId, GroupTimestamp, Lai, NodeId, Promise, RangeId, Reason, Timestamp,
+    Update, api,
 };
 
 /// A group's lists of ranges and LAIs differ in length.
@@ -29,10 +30,12 @@ impl From<&Update> for api::Update {
                 .collect(),
             groups: groups.collect(),
             promises: delta.promises.iter().copied().map(Into::into).collect(),
+            timestamps: Vec::new(),
         }
     }
 }
 
+/// It leaves out `timestamps`, which must be applied first.
 impl TryFrom<api::Update> for Update {
     type Error = MalformedUpdate;
 
@@ -49,6 +52,18 @@ impl TryFrom<api::Update> for Update {
             promises: update.promises.into_iter().map(Into::into).collect(),
         };
         Ok(Self { restart_all: update.restart_all, sender: NodeId(update.sender), delta })
+    }
+}
+
+impl From<GroupTimestamp> for api::GroupTimestamp {
+    fn from(GroupTimestamp { sender, group, closed }: GroupTimestamp) -> Self {
+        Self { sender: sender.0, group: group.0, closed: closed.0 }
+    }
+}
+
+impl From<api::GroupTimestamp> for GroupTimestamp {
+    fn from(api::GroupTimestamp { sender, group, closed }: api::GroupTimestamp) -> Self {
+        Self { sender: NodeId(sender), group: GroupId(group), closed: Timestamp(closed) }
     }
 }
 

@@ -59,6 +59,13 @@ pub struct RoundTrip {
     received: Timestamp,
 }
 
+impl Probe {
+    /// How long this and the message that it answers were under way, if it arrives now.
+    pub(super) fn transit(&self, steady: Timestamp) -> Duration {
+        steady.since(self.echo).saturating_sub(self.held)
+    }
+}
+
 impl RoundTrip {
     /// The probe for a message that is sent now.
     pub fn send(&self, steady: Timestamp) -> Probe {
@@ -76,7 +83,7 @@ impl RoundTrip {
     ) -> Option<impl Fn(Report) -> Reading + use<>> {
         (self.echo, self.received) = (probe.sent, steady);
         let since_asking = steady.since(probe.echo);
-        let transit = since_asking.saturating_sub(probe.held);
+        let transit = probe.transit(steady);
         (probe.echo != Timestamp::NONE).then_some(move |report: Report| {
             // The age counts from the question, not the answer. If this machine was paused in
             // between, the transit is longer than it looks, and the reading must count as older

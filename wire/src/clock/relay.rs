@@ -34,7 +34,7 @@ pub struct PeerClocks {
     pub probe: Probe,
     /// The peers that have been heard lately.
     pub clocks: Vec<(NodeId, Report)>,
-    /// How many are listed.
+    /// How many could be.
     pub peers: usize,
 }
 
@@ -74,8 +74,12 @@ impl Relay {
     }
 
     /// Takes a changed config.
-    pub fn reconfigure(&mut self, max_offset: Duration, peers: usize) {
+    pub fn reconfigure(&mut self, max_offset: Duration) {
         self.own.reconfigure(max_offset);
+    }
+
+    /// Learns how many peers there are now.
+    pub fn expect_peers(&mut self, peers: usize) {
         self.own.expect_peers(peers);
     }
 
@@ -102,9 +106,14 @@ impl Relay {
         }
     }
 
-    /// Takes a peer's heartbeat.
-    pub fn handle_heartbeat(&mut self, peer: NodeId, round_trip: &mut RoundTrip, beat: Heartbeat) {
-        let Some(read) = round_trip.receive(beat.probe, self.own.steady()) else { return };
+    /// Takes a peer's heartbeat. If it answers one of this end's, returns how long both were under way.
+    pub fn handle_heartbeat(
+        &mut self,
+        peer: NodeId,
+        round_trip: &mut RoundTrip,
+        beat: Heartbeat,
+    ) -> Option<Duration> {
+        let read = round_trip.receive(beat.probe, self.own.steady())?;
         let is_new = if beat.has_store {
             self.with_store.insert(peer)
         } else {
@@ -114,6 +123,7 @@ impl Relay {
         if is_new {
             self.own.judge(Timestamp::NONE);
         }
+        Some(beat.probe.transit(self.own.steady()))
     }
 
     /// Takes a store's message, and answers it with the other stores' clocks.

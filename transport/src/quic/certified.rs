@@ -1,0 +1,90 @@
+//! What a chain that a trusted authority signed says of its holder.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use closedts_wire::Timestamp;
+use ring::digest::{SHA256, digest};
+use rustls::{CertificateError, pki_types::CertificateDer};
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+use super::{
+    Credentials,
+    names::{canonical_name, names_of},
+    own_certificate::dates,
+};
+
+/// Certificates, the holder's own first.
+pub(super) type Chain = Arc<[CertificateDer<'static>]>;
+
+/// The SHA-256 of a public key in DER, as its certificate holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyFingerprint([u8; 32]);
+
+pub(super) struct Certified {
+    chain: Chain,
+    /// When the chain was valid, and under which authorities.
+    verified: (Timestamp, Chain),
+    names: Vec<String>,
+    /// Of each certificate in the chain.
+    pub(super) keys: Vec<KeyFingerprint>,
+    pub(super) expires: Timestamp,
+}
+
+impl Certified {
+    pub(super) fn new(
+        chain: Chain,
+        credentials: &Credentials,
+        time: Timestamp,
+    ) -> Result<Self, rustls::Error> {
+        credentials.verify(&chain, time)?;
+        let parse = |der| X509Certificate::from_der(der).map_err(|_| CertificateError::BadEncoding);
+        let parsed = chain.iter().map(|der| Ok(parse(der)?.1));
+        let parsed = parsed.collect::<Result<Vec<_>, CertificateError>>()?;
+        Ok(Self {
+            names: names_of(&parsed[0]),
+            keys: parsed.iter().map(|link| KeyFingerprint::of(link.public_key().raw)).collect(),
+            expires: parsed.iter().map(|link| *dates(link).end()).fold(Timestamp::MAX, Ord::min),
+            verified: (time, credentials.trusted.clone()),
+            chain: chain.clone(),
+        })
+    }
+
+    pub(super) fn carries(&self, name: &str) -> bool {
+        self.names.contains(&canonical_name(name))
+    }
+
+    pub(super) fn has_wildcard(&self) -> bool {
+        self.names.iter().any(|name| name.contains('*'))
+    }
+
+    /// Whether these authorities would have accepted it then. It costs nothing unless they differ.
+    pub(super) fn verify_again(&mut self, credentials: &Credentials) -> Result<(), rustls::Error> {
+        let (time, trusted) = &mut self.verified;
+        if *trusted != credentials.trusted {
+            credentials.verify(&self.chain, *time)?;
+            *trusted = credentials.trusted.clone();
+        }
+        Ok(())
+    }
+}
+
+impl KeyFingerprint {
+    fn of(key: &[u8]) -> Self {
+        Self(digest(&SHA256, key).as_ref().try_into().expect("it has 32 bytes"))
+    }
+}
+
+/// Hex in either case, with or without colons.
+impl FromStr for KeyFingerprint {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text.replace(':', "")).map(Self)
+    }
+}
+
+impl fmt::Display for KeyFingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
