@@ -35,7 +35,7 @@ pub(crate) struct WorkQueue {
 pub(crate) struct Lane {
     attached: bool,
     due: Vec<Due>,
-    /// For the next writes, so that none allocates. The last one returned is still in the cache.
+    /// For the next writes, which then need not allocate. The last one returned is still in the cache.
     #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
     spares: Vec<Box<Activity>>,
 }

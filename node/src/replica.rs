@@ -7,7 +7,7 @@
 //! - [`reads`]: leaseholder reads, which wait for those writes;
 //! - [`publish`]: what the transport has been told, and a tick's visit;
 //! - [`reports`]: what a sidecar is told of the applied LAI;
-//! - [`activity`]: the part that only a busy replica has;
+//! - [`activity`]: the part that a replica has only while writes or snapshots are under way;
 //! - [`snapshots`]: snapshots that are being installed;
 //! - [`invariants`]: what holds between any two transitions.
 
@@ -39,7 +39,7 @@ use crate::{
     replicated::Action,
 };
 
-/// One replica. An idle one is no more than this, so what only a busy one needs is in [`Activity`].
+/// One replica. An idle one is no more than this, so what only writes need is in [`Activity`].
 pub(crate) struct Replica {
     /// Tells this replica from the others that have had its slot, so that an old handle refuses.
     serial: u32,

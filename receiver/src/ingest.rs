@@ -130,7 +130,7 @@ impl Ingest {
         self.groups.any_ended()
     }
 
-    /// Takes one batch of entries out of ended groups. They keep their promises, and are freed if
+    /// Takes one batch of entries out of ended groups. They keep their promises, or become vacant if
     /// they have no replica.
     pub fn sweep(&mut self) {
         let Self { table, groups, cursor } = self;

@@ -156,6 +156,14 @@ impl Table {
         self.rows.get(replica.slot).range()
     }
 
+    /// Whether the replica is there, and no read waits on it and no watch has it.
+    pub fn is_unawaited(&self, replica: ReplicaId) -> bool {
+        let look = |entry: &Entry| {
+            entry.waiters.is_none() && self.replica_in(replica.slot) == Some(replica)
+        };
+        self.inspect_slot(replica.slot, look)
+    }
+
     /// Every replica. Ones that come or go meanwhile may be missed.
     pub fn replicas(&self) -> impl Iterator<Item = ReplicaId> {
         (0..self.slots_end()).filter_map(|slot| self.replica_in(slot))

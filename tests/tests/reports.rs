@@ -75,10 +75,10 @@ fn the_first_answer_about_a_trailing_replica_is_the_stores_own() {
 }
 
 #[test]
-fn the_sidecar_asks_once_and_ends_the_reports_when_nobody_asks() {
+fn the_sidecar_asks_once_and_ends_each_replicas_reports_when_nobody_asks_about_it() {
     let [plan] = planned();
     plan.write_config(&plan.config());
-    let sizes = Sizes { reports_quiet: Duration::from_millis(20), ..Sizes::default() };
+    let sizes = Sizes { reports_quiet: Duration::from_millis(500), ..Sizes::default() };
     let _sidecar =
         Transport::start(Config::load(plan.config_path()).unwrap().sizes(sizes)).unwrap();
     let (mut call, store) = (on_request(&plan), plan.store());
@@ -88,15 +88,21 @@ fn the_sidecar_asks_once_and_ends_the_reports_when_nobody_asks() {
         let watch = scope.spawn(|| block_on(store.receiver().watch(request)).unwrap());
         let api::ReportRequest { number, range_ids, forget } = next_request(&mut call);
         assert_eq!((range_ids, forget), (vec![7], false));
-        let replicas = vec![api::Replica { range_id: 7, applied_lai: 5, log_closed: 100 }];
+        let replica = |range_id| api::Replica { range_id, applied_lai: 5, log_closed: 100 };
+        let replicas = [7, 8].map(replica).into();
         call.request(api::ReplicaReport { replicas, answered: Some(number), ..Default::default() });
         watch.join().unwrap()
     });
     assert_eq!(store.verdict(7, 100).outcome(), Outcome::Serve);
 
+    let mut is_forgotten = |range| {
+        let api::ReportRequest { number, range_ids: removed, forget } = next_request(&mut call);
+        assert_eq!((&removed, forget), (&vec![range], true));
+        call.request(api::ReplicaReport { removed, answered: Some(number), ..Default::default() });
+    };
+    is_forgotten(8);
     drop(watch);
-    let api::ReportRequest { number, range_ids, forget } = next_request(&mut call);
-    assert_eq!((number, range_ids, forget), (2, vec![7], true));
+    is_forgotten(7);
 }
 
 #[test]
@@ -105,6 +111,9 @@ fn explain_says_when_the_store_does_not_answer() {
     let _silent = on_request(&sidecar);
     assert!(sidecar.cli(&["explain", "7"]).1.contains("store does not answer"));
     assert_eq!(sidecar.store().verdict(7, 1).outcome(), Outcome::NoReplica);
+    let watch =
+        block_on(sidecar.store().receiver().watch(api::WatchRequest { range_ids: vec![7] }));
+    assert_eq!(watch.unwrap_err().code(), tonic::Code::Unavailable);
 }
 
 /// A node, and the table of a sidecar that gets its reports one small batch at a time.

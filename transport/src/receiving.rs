@@ -26,7 +26,7 @@ use tokio::{sync::Notify, task::yield_now};
 use tracing::error;
 
 pub(crate) use self::{
-    asking::{Asked, Asking},
+    asking::{Asking, Unanswered},
     auditing::Auditing,
 };
 use crate::{
@@ -100,9 +100,12 @@ impl Receiving {
         *self.asking.lock() = asking;
     }
 
-    /// Call this before looking up the ranges' replicas, and keep what it returns meanwhile.
-    pub(crate) async fn ask_store(&self, ranges: impl IntoIterator<Item = RangeId>) -> Asked {
-        let Some(asking) = self.asking.lock().clone() else { return Asked::default() };
+    /// Call this just before looking up the ranges' replicas.
+    pub(crate) async fn ask_store(
+        &self,
+        ranges: impl IntoIterator<Item = RangeId>,
+    ) -> Result<(), Unanswered> {
+        let Some(asking) = self.asking.lock().clone() else { return Ok(()) };
         asking.ask(&Vec::from_iter(ranges)).await
     }
 

@@ -118,7 +118,7 @@ impl Transport {
     pub fn explain(&self, range: RangeId) -> admin::Explanation {
         let ((done, asked), receiving) = (mpsc::sync_channel(1), self.parts.receiving.clone());
         self.parts.runtime.spawn(async move { _ = done.send(receiving.ask_store([range]).await) });
-        self.parts.explain_once_asked(range, asked.recv().unwrap_or_default())
+        self.parts.explain_once_asked(range, asked.recv().unwrap_or(Ok(())))
     }
 
     /// What `/metrics` serves, for a store that adds it to a page of its own.

@@ -28,6 +28,7 @@ pub fn embedded(workload: &Workload) -> Vec<Row> {
         row("cluster_10pct", "us", ten.map(|cost| cost.cluster)),
         row("follower_1pct", "us", one.map(|cost| cost.follower)),
         row("follower_10pct", "us", ten.map(|cost| cost.follower)),
+        row("follower_trailing", "us", contest.trailing_follower(0.1)),
         row("bytes_change", "bytes", one.map(|cost| cost.bytes)),
         row("bytes_snapshot", "bytes", contest.snapshot_bytes()),
     ]
@@ -100,11 +101,9 @@ impl<'a> Contest<'a> {
         let changes = (self.order.len() as f64 * churn) as usize;
         let mut last_written = Vec::new();
         let mut round = || {
-            let written: Vec<_> = (self.churned..self.churned + changes)
-                .map(|turn| self.order[turn % self.order.len()])
-                .collect();
-            self.churned += changes;
+            let written = self.next_ranges(changes);
             let reminders = self.write(&written);
+            self.apply_on_followers(&written);
             let ([a, b, c], [x, y, z]) = (self.ours.tick(), self.theirs.tick());
             self.assert_served(&std::mem::replace(&mut last_written, written));
             [a + reminders, b, c, x, y, z]
@@ -118,6 +117,49 @@ impl<'a> Contest<'a> {
         })
     }
 
+    /// Microseconds for a follower that gets each promise first, and then applies its writes.
+    fn trailing_follower(&mut self, churn: f64) -> [f64; 2] {
+        medians(ROUNDS / 2, || {
+            let written = self.next_ranges((self.order.len() as f64 * churn) as usize);
+            self.write(&written);
+            // Ours publishes a write in the tick after next.
+            self.ours.tick();
+            let received = [self.ours.tick()[1], self.theirs.tick()[1]];
+            self.theirs.tick();
+            let applied = self.apply_on_followers(&written);
+            self.assert_served(&written);
+            [0, 1].map(|side| (received[side] + applied[side]) / 1e3)
+        })
+    }
+
+    fn next_ranges(&mut self, count: usize) -> Vec<usize> {
+        self.churned += count;
+        (self.churned - count..self.churned)
+            .map(|turn| self.order[turn % self.order.len()])
+            .collect()
+    }
+
+    /// Returns the nanoseconds for each follower.
+    fn apply_on_followers(&self, indexes: &[usize]) -> [f64; 2] {
+        let states: Vec<_> = indexes.iter().map(|&index| self.ours.led[index].1.clone()).collect();
+        let ours = nanos(|| {
+            for (_, replicas) in &self.ours.followers {
+                indexes
+                    .iter()
+                    .zip(&states)
+                    .for_each(|(&index, state)| replicas[index].applied(state));
+            }
+        });
+        let theirs = nanos(|| {
+            for follower in &self.theirs.followers {
+                states
+                    .iter()
+                    .for_each(|state| follower.applied(state.id().0, state.applied().lai.0));
+            }
+        });
+        [ours / 2.0, theirs / 2.0]
+    }
+
     /// For each range, to a peer that connects now.
     fn snapshot_bytes(&mut self) -> [f64; 2] {
         let mut stream = self.ours.leader.stream_to(2);
@@ -127,10 +169,10 @@ impl<'a> Contest<'a> {
         [stream.bytes_in_flight(), theirs.len()].map(|bytes| bytes as f64 / self.order.len() as f64)
     }
 
-    /// Gives each range 1 to 8 writes, which every replica applies. Returns the nanoseconds that
+    /// Gives each range 1 to 8 writes, which the leader applies. Returns the nanoseconds that
     /// it took to start each range's first, which is the step that leaves a reminder.
     fn write(&mut self, indexes: &[usize]) -> f64 {
-        let Cluster { leader, led, followers, .. } = &mut self.ours;
+        let Cluster { leader, led, .. } = &mut self.ours;
         let mut reminders = 0.0;
         for indexes in indexes.chunks(WRITES_TIMED_TOGETHER) {
             let starts: Vec<_> = indexes
@@ -152,8 +194,7 @@ impl<'a> Contest<'a> {
                     _ = state.apply(&write.propose_without_closing().unwrap()).unwrap();
                     range.applied(state);
                 }
-                followers.iter().for_each(|(_, replicas)| replicas[index].applied(state));
-                self.theirs.apply(state.id().0, state.applied().lai.0);
+                self.theirs.leaseholders[&state.id().0].lock().lai = state.applied().lai.0;
             }
         }
         reminders
@@ -220,11 +261,6 @@ impl BaselineCluster {
         };
         cluster.tick();
         cluster
-    }
-
-    fn apply(&self, range: u64, lai: u64) {
-        self.leaseholders[&range].lock().lai = lai;
-        self.followers.iter().for_each(|follower| follower.applied(range, lai));
     }
 
     /// As [`Cluster::tick`].

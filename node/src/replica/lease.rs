@@ -81,6 +81,7 @@ impl Replica {
 
     /// Stops using the lease for good. Returns the floor for the command that replaces it.
     pub(crate) fn surrender_lease(&mut self, queue: QueueHandle<'_>) -> Timestamp {
+        debug_assert!(!self.is_held_by_other(), "`holder_or_start` would change its meaning");
         self.lease_state = LeaseState::Surrendered;
         // Closing stops before the floor is read, so that the floor covers all that was ever closed.
         self.request_visit(queue);

@@ -142,7 +142,11 @@ impl Table {
             };
             self.index.remove_if(range_in(vacant), free);
         }
-        self.index.find_or_add(range, |slot| self.rows.get(slot).assign(range), range_in)
+        match self.index.find_or_add(range, |slot| self.rows.get(slot).assign(range), range_in) {
+            // Another thread has taken the slot that was freed.
+            Err(_) if self.index.first_vacant().is_some() => self.find_or_add(range),
+            added => added,
+        }
     }
 
     /// The range's slot, if it has one. Check it under its lock, since it may be freed meanwhile.

@@ -4,7 +4,7 @@ use closedts_receiver::{Origin, Progress, Statement};
 use closedts_wire::{NodeId, Promise, RangeId, Reason, Timestamp};
 
 use super::{Explanation, Peer, Status, status::reason_name, view::span};
-use crate::{receiving::Asked, transport::Parts};
+use crate::{receiving::Unanswered, transport::Parts};
 
 /// Two heartbeats have not come.
 const SILENT_SECONDS: f64 = 0.6;
@@ -21,12 +21,16 @@ impl Parts {
         self.explain_once_asked(range, self.receiving.ask_store([range]).await)
     }
 
-    pub(crate) fn explain_once_asked(&self, range: RangeId, asked: Asked) -> Explanation {
+    pub(crate) fn explain_once_asked(
+        &self,
+        range: RangeId,
+        asked: Result<(), Unanswered>,
+    ) -> Explanation {
         let status = &self.status();
         let (replica, origins) = self.receiving.describe(range);
         let leader = leader(&origins);
         let (cause, sentence) = match (replica, leader) {
-            (None, _) => no_replica(status, &asked),
+            (None, _) => no_replica(status, asked),
             (Some(replica), Some((sender, statement))) => led(status, replica, sender, statement),
             (Some(_), None) => unled(status, !origins.is_empty()),
         };
@@ -92,8 +96,8 @@ fn origin(replica: Progress, origins: &[Origin]) -> String {
     }
 }
 
-fn no_replica(status: &Status, asked: &Asked) -> Cause {
-    if asked.is_unanswered {
+fn no_replica(status: &Status, asked: Result<(), Unanswered>) -> Cause {
+    if asked.is_err() {
         let sentence = "This node's store does not answer its sidecar, so its replica is unknown.";
         return ("stalled_store", sentence.into());
     }

@@ -21,7 +21,6 @@ impl Api {
         limit_batch(request.reads.len())?;
         let wait = wait_of(request.wait)?;
         let reads = Arc::new(request.reads);
-        let _asked = self.parts.receiving.ask_store(reads.iter().map(range_of)).await;
         let mut verdicts = self.verdicts(&reads).await;
         if !wait.is_zero() && verdicts.iter().any(may_pass) {
             let _permit = self.parts.waiters.admit(reads.len())?;
@@ -45,6 +44,8 @@ impl Api {
     }
 
     async fn verdicts(&self, reads: &Arc<Vec<api::Read>>) -> Vec<api::Verdict> {
+        // If the store is silent, the refusal is NO_REPLICA.
+        _ = self.parts.receiving.ask_store(reads.iter().map(range_of)).await;
         let (size, api, reads) = (reads.len(), self.clone(), reads.clone());
         let judge = move || {
             let lowest_limit = LazyCell::new(|| api.parts.clock.now().lowest_served_limit());

@@ -16,7 +16,8 @@ impl Api {
         request: api::NegotiateRequest,
     ) -> Result<api::NegotiateResponse, Status> {
         let ranges = range_set(request.range_ids)?;
-        let _asked = self.parts.receiving.ask_store(ranges.iter().copied()).await;
+        // If the store is silent, the refusal is NO_REPLICA.
+        _ = self.parts.receiving.ask_store(ranges.iter().copied()).await;
         let (size, receiving) = (ranges.len(), self.parts.receiving.clone());
         let negotiate = move || match receiving.replicas() {
             Some(table) => table.negotiate(&ranges, Timestamp(request.oldest)),
@@ -43,10 +44,10 @@ impl Api {
         let ranges = range_set(request.range_ids)?;
         let permit = self.parts.waiters.admit(ranges.len())?;
         let asked = self.parts.receiving.ask_store(ranges.iter().copied()).await;
+        asked.map_err(|unanswered| Status::unavailable(unanswered.to_string()))?;
         let (size, first, table) = (ranges.len(), ranges[0], self.parts.receiving.table.clone());
         // Starting and ending a watch each visit every range.
-        let watch =
-            self.bulk.work(size, move || (Box::pin(table.watch(&ranges)), permit, asked)).await;
+        let watch = self.bulk.work(size, move || (Box::pin(table.watch(&ranges)), permit)).await;
         let mut watch = self.bulk.dropped_in_turn(size, watch);
         let lowest = stream::poll_fn(move |context| watch.get().0.poll_next_unpin(context));
         let no_replica =

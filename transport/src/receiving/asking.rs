@@ -1,20 +1,15 @@
 //! A store with its own copy of the table reports a replica only on request. So whoever has a
-//! question about some ranges first has the store report those, and it goes on doing so until
-//! nobody has asked for a while.
+//! question about some ranges first has the store report those, and it goes on reporting each until
+//! nobody has asked about that one for a while.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use closedts_receiver::Table;
-use closedts_wire::{RangeId, ReportRequest, limits};
+use closedts_receiver::{ReplicaId, Table};
+use closedts_wire::{RangeId, ReportRequest, feed::Slots, limits};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedRwLockReadGuard, RwLock, mpsc, watch},
+    sync::{mpsc, watch},
+    task::yield_now,
     time::{sleep, timeout},
 };
 
@@ -27,21 +22,25 @@ const REQUEST_RANGES: usize = 1 << 12;
 pub(crate) struct Asking {
     table: Arc<Table>,
     requests: mpsc::Sender<ReportRequest>,
-    /// The number of the last request.
-    sent: Mutex<u64>,
     answered: watch::Receiver<u64>,
-    /// Questions read it, and forgetting writes it. So no question finds a replica that is about to go.
-    questions: Arc<RwLock<()>>,
-    was_asked: AtomicBool,
+    state: Mutex<State>,
 }
 
-/// While this lives, the store keeps reporting the replicas that were asked for.
+/// Replicas are known here by their index.
 #[derive(Default)]
-pub(crate) struct Asked {
-    _question: Option<OwnedRwLockReadGuard<()>>,
-    /// The store did not answer in time, so it may have replicas that the table lacks.
-    pub(crate) is_unanswered: bool,
+struct State {
+    /// The number of the last request.
+    sent: u64,
+    /// Asked about since the last round of forgetting.
+    asked: Slots,
+    /// The store has been told to forget these, so they are about to leave the table.
+    forgetting: Slots,
 }
+
+/// The store did not answer in time, so it may have replicas that the table lacks.
+#[derive(Debug, thiserror::Error)]
+#[error("this node's store does not answer its sidecar")]
+pub(crate) struct Unanswered;
 
 impl Asking {
     pub(crate) fn new(
@@ -49,58 +48,80 @@ impl Asking {
         requests: mpsc::Sender<ReportRequest>,
         answered: watch::Receiver<u64>,
     ) -> Arc<Self> {
-        let (sent, questions, was_asked) = Default::default();
-        Arc::new(Self { table, requests, sent, answered, questions, was_asked })
+        Arc::new(Self { table, requests, answered, state: Mutex::default() })
     }
 
-    /// Waits until the table has those of the ranges that have a replica, or the store has been
-    /// silent for too long.
-    pub(super) async fn ask(&self, ranges: &[RangeId]) -> Asked {
-        self.was_asked.store(true, Relaxed);
-        let question = timeout(limits::REPORT_WAIT, self.questions.clone().read_owned()).await.ok();
-        let mut is_unanswered = question.is_none();
-        for ranges in ranges.chunks(REQUEST_RANGES) {
-            let is_missing = |range: &RangeId| self.table.replica(*range).is_none();
-            let missing: Vec<_> = ranges.iter().copied().filter(is_missing).collect();
-            if !is_unanswered && !missing.is_empty() {
-                is_unanswered =
-                    timeout(limits::REPORT_WAIT, self.request(missing, false)).await.is_err();
+    /// Waits until the table has those of the ranges that have a replica. They then stay for a quiet
+    /// period at least, and for as long as anyone waits on them.
+    pub(super) async fn ask(&self, ranges: &[RangeId]) -> Result<(), Unanswered> {
+        for (count, chunk) in ranges.chunks(REQUEST_RANGES).enumerate() {
+            let missing: Vec<_> = {
+                let mut state = self.state.lock();
+                chunk
+                    .iter()
+                    .copied()
+                    .filter(|&range| !state.keeps(self.table.replica(range)))
+                    .collect()
+            };
+            if !missing.is_empty() {
+                let answer = self.request(false, |_| missing);
+                timeout(limits::REPORT_WAIT, answer).await.map_err(|_| Unanswered)?;
+            } else if count > 0 {
+                yield_now().await;
             }
-            tokio::task::consume_budget().await;
         }
-        Asked { _question: question, is_unanswered }
+        Ok(())
     }
 
-    /// Has the store stop reporting once nobody asks, until the future is dropped.
+    /// Has the store stop reporting what nobody asks about, until the future is dropped.
     pub(crate) async fn forget_when_quiet(self: Arc<Self>, quiet: Duration) {
         loop {
+            // A replica that comes after this is spared, so each gets a whole period.
+            self.state.lock().asked.clear();
+            let reported: Vec<_> =
+                bulk::work(self.table.ranges(), || self.table.replicas().collect());
             sleep(quiet).await;
-            if self.was_asked.swap(false, Relaxed) {
-                continue;
-            }
-            let Ok(_no_questions) = self.questions.try_write() else { continue };
-            let reported = || self.table.replicas().map(|replica| self.table.range_of(replica));
-            let reported: Vec<_> = bulk::work(self.table.ranges(), || reported().collect());
-            for ranges in reported.chunks(REQUEST_RANGES) {
-                self.request(ranges.to_vec(), true).await;
-                // What is left is forgotten the next time.
-                if self.was_asked.load(Relaxed) {
-                    break;
-                }
+            for replicas in reported.chunks(REQUEST_RANGES) {
+                let choose = |State { asked, forgetting, .. }: &mut State| {
+                    let is_unused = |replica: &&ReplicaId| {
+                        !asked.contains(replica.index()) && self.table.is_unawaited(**replica)
+                    };
+                    let unused: Vec<_> = replicas.iter().filter(is_unused).collect();
+                    forgetting.extend(unused.iter().map(|replica| replica.index()));
+                    unused.into_iter().map(|&replica| self.table.range_of(replica)).collect()
+                };
+                self.request(true, choose).await;
+                self.state.lock().forgetting.clear();
+                yield_now().await;
             }
         }
     }
 
     /// Waits for the answer, or for the call's end.
-    async fn request(&self, ranges: Vec<RangeId>, forget: bool) {
+    async fn request(&self, forget: bool, choose: impl FnOnce(&mut State) -> Vec<RangeId>) {
         let Ok(room) = self.requests.reserve().await else { return };
         let number = {
-            // Under the lock, so that the numbers rise along the stream.
-            let mut sent = self.sent.lock();
-            *sent += 1;
-            room.send(ReportRequest { number: *sent, ranges, forget });
-            *sent
+            // Under one lock, so that a question that finds its replica being forgotten asks for it
+            // in a later request, and the numbers rise along the stream.
+            let mut state = self.state.lock();
+            let ranges = choose(&mut state);
+            if ranges.is_empty() {
+                return;
+            }
+            state.sent += 1;
+            room.send(ReportRequest { number: state.sent, ranges, forget });
+            state.sent
         };
         _ = self.answered.clone().wait_for(|&answered| answered >= number).await;
+    }
+}
+
+impl State {
+    /// Notes a question. Returns whether its replica is in the table, and will stay.
+    fn keeps(&mut self, replica: Option<ReplicaId>) -> bool {
+        replica.is_some_and(|replica| {
+            self.asked.insert(replica.index());
+            !self.forgetting.contains(replica.index())
+        })
     }
 }

@@ -8,6 +8,9 @@ use std::{
 use super::{Change, Consumer, Slots, Source};
 use crate::{Delta, GroupId, NodeId, RangeId, Sizes, Timestamp, Update};
 
+/// The lists are shared, but each consumer pays for its place in them.
+const REMOVAL_LISTS: usize = 1 << 14;
+
 /// It is sent in the order of the fields, each with the state as it stands at the time.
 #[derive(Default)]
 pub(super) struct Missed {
@@ -90,6 +93,7 @@ impl Missed {
         if self.everything
             || *restart_all
             || self.removals.len + delta.removed.len() > sizes.missed_removals
+            || self.removals.lists.len() >= REMOVAL_LISTS
         {
             *self = Self::everything();
             return;
