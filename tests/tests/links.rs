@@ -56,7 +56,7 @@ fn impersonate(claimed: u64, to: &Sidecar, deltas: Vec<Delta>) -> JoinHandle<Lin
     RUNTIME.spawn(async move {
         let run = async {
             let (link, health) = (caller.greet().await?, Default::default());
-            Ok(link.run(stream::iter(changes), |_| Ok(()), pending(), &health).await)
+            Ok(link.run(stream::iter(changes), |_| Ok(()), pending(), health).await)
         };
         run.await.unwrap_or_else(identity)
     })

@@ -14,6 +14,7 @@ mod membership;
 mod names;
 mod own_certificate;
 mod server_chain;
+mod slow_time;
 mod socket;
 mod tls;
 

@@ -2,7 +2,7 @@
 
 mod rows;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes};
 use prost::Message as _;
 
 use self::pb::frame::Body;
@@ -110,15 +110,20 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// What goes before `body`: the frame's length, and its number. Protobuf merges concatenated
+    /// Adds what goes before `body`: the frame's length, and its number. Protobuf merges concatenated
     /// messages, so streams can share a body and differ only in this header.
-    pub fn header(&mut self, body: &[u8]) -> Bytes {
+    pub fn put_header(&mut self, body: &[u8], buffer: &mut Vec<u8>) {
         let numbered = pb::Frame { sequence: self.sequence, body: None };
         self.sequence += 1;
-        let mut header = BytesMut::with_capacity(16);
-        header.put_u32((numbered.encoded_len() + body.len()) as u32);
-        numbered.encode(&mut header).expect("the buffer grows");
-        header.freeze()
+        buffer.put_u32((numbered.encoded_len() + body.len()) as u32);
+        numbered.encode(buffer).expect("the buffer grows");
+    }
+
+    /// That header by itself.
+    pub fn header(&mut self, body: &[u8]) -> Bytes {
+        let mut header = Vec::new();
+        self.put_header(body, &mut header);
+        header.into()
     }
 }
 

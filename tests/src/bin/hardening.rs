@@ -10,12 +10,13 @@ use closedts_tests::hardening::{
     bulk_work, environment, limits, network, scale, slow_consumers, soak,
 };
 
-const RUNS: [(&str, fn()); 23] = [
+const RUNS: [(&str, fn()); 24] = [
     ("partitions", network::partitions),
     ("dead-peers", network::dead_peers),
     ("lossy-link", network::lossy_link),
     ("slow-snapshot", network::slow_snapshot),
-    ("scale-thousand", scale::thousand_peers),
+    ("scale-hundred", || scale::ticking_peers(100)),
+    ("scale-thousand", || scale::ticking_peers(999)),
     ("scale-start", scale::mass_start),
     ("scale-throttled", scale::throttled_restart),
     ("scale-dead", scale::many_dead_peers),

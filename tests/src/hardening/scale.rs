@@ -25,31 +25,26 @@ const SETTLE: Duration = Duration::from_secs(5);
 const WATCH: Duration = Duration::from_secs(10);
 const LAG: Duration = Duration::from_secs(3);
 
-pub fn thousand_peers() {
-    let alone = Crowd::start(0);
-    let alone = share_of_a_core(&alone.sidecar);
-    for peers in [100, 999] {
-        let mut crowd = Crowd::start(peers);
-        let (used, mib) = (share_of_a_core(&crowd.sidecar), resident_mib(&crowd.sidecar));
-        let each = (used - alone) / peers as f64;
-        println!(
-            "with {peers} ticking peers: {used:.1}% of a core, {each:.4}% for each, {mib:.0} MiB"
-        );
-        for (what, path) in [("/metrics", "/metrics"), ("the page", "/")] {
-            let (start, bytes) = (Instant::now(), crowd.sidecar.get(path).unwrap().len());
-            println!("  {what} takes {:.0?} and {bytes} bytes", start.elapsed());
-        }
-        let (start, lines) = (Instant::now(), crowd.sidecar.cli(&["status"]).1.lines().count());
-        println!("  status takes {:.0?} and {lines} lines", start.elapsed());
-        assert_eq!(crowd.sidecar.metric("closedts_peer_reconnects_total", &[]), Some(0.0));
-        for _ in 0..3 {
-            crowd.sidecar.stop(Signal::KILL);
-            crowd.sidecar.spawn(Command::new(binary()));
-            let took = crowd.until_fresh();
-            println!("  all are fresh {took:.2?} after a restart");
-            assert!(took < Duration::from_secs(3));
-            sleep(SETTLE);
-        }
+pub fn ticking_peers(peers: usize) {
+    let alone = share_of_a_core(&Crowd::start(0).sidecar);
+    let mut crowd = Crowd::start(peers);
+    let (used, mib) = (share_of_a_core(&crowd.sidecar), resident_mib(&crowd.sidecar));
+    let each = (used - alone) / peers as f64;
+    println!("with {peers} ticking peers: {used:.1}% of a core, {each:.4}% for each, {mib:.0} MiB");
+    for (what, path) in [("/metrics", "/metrics"), ("the page", "/")] {
+        let (start, bytes) = (Instant::now(), crowd.sidecar.get(path).unwrap().len());
+        println!("  {what} takes {:.0?} and {bytes} bytes", start.elapsed());
+    }
+    let (start, lines) = (Instant::now(), crowd.sidecar.cli(&["status"]).1.lines().count());
+    println!("  status takes {:.0?} and {lines} lines", start.elapsed());
+    assert_eq!(crowd.sidecar.metric("closedts_peer_reconnects_total", &[]), Some(0.0));
+    for _ in 0..3 {
+        crowd.sidecar.stop(Signal::KILL);
+        crowd.sidecar.spawn(Command::new(binary()));
+        let took = crowd.until_fresh();
+        println!("  all are fresh {took:.2?} after a restart");
+        assert!(took < Duration::from_secs(3));
+        sleep(SETTLE);
     }
 }
 

@@ -54,7 +54,7 @@ impl Config {
                 "discovery.name",
                 format!("must contain {NODE_ID}, so that a certificate identifies one node"),
             )?;
-            self.check_peer(&templates.of(self.node), "discovery")?;
+            self.check_peer(&templates.of(self.node), "discovery", "the other nodes")?;
         }
         self.listed(&[]).map(drop)
     }
@@ -94,7 +94,7 @@ impl Config {
                 Peer { address: given.address.clone(), name: self.name_of(node, Some(given)) };
             if node != self.node {
                 let key = format!("peer {node}");
-                self.check_peer(&peer, &key)?;
+                self.check_peer(&peer, &key, &format!("node {node}"))?;
                 require(names.insert(canonical_name(&peer.name)), &key, SHARED_NAME)?;
             }
             Ok((node, peer))
@@ -108,7 +108,12 @@ impl Config {
         name.unwrap_or_else(|| default_name(node))
     }
 
-    fn check_peer(&self, Peer { address, name }: &Peer, key: &str) -> Result<(), Fault> {
+    fn check_peer(
+        &self,
+        Peer { address, name }: &Peer,
+        key: &str,
+        whom: &str,
+    ) -> Result<(), Fault> {
         let refuse = |text: &str, expected| fault(key, format!("{text:?}: {expected}"));
         address.parse::<HostAndPort>().map_err(|expected| refuse(address, expected))?;
         name.parse::<CertificateName>().map_err(|expected| refuse(name, expected))?;
@@ -116,7 +121,7 @@ impl Config {
             address.parse().map_or(true, |address| can_dial(self.listen, address)),
             "listen",
             format!(
-                "cannot reach {key} at {address}, which has the other IP version; \"[::]:PORT\" serves both"
+                "cannot reach {whom} at {address}, which has the other IP version; \"[::]:PORT\" serves both"
             ),
         )
     }

@@ -22,7 +22,7 @@ const MISSED_FOR: Duration = Duration::from_secs(600);
 
 pub(super) struct Peer {
     pub(super) node: NodeId,
-    pub(super) link: LinkState,
+    pub(super) link: Arc<LinkState>,
     /// Since when there has been no link.
     pub(super) down_since: watch::Sender<Option<Instant>>,
     offers: mpsc::Sender<PeerLink>,
@@ -38,7 +38,7 @@ impl Peer {
         // One for a dial from each end.
         let (offer, offers) = mpsc::channel(2);
         let down_since = watch::Sender::new(Some(Instant::now()));
-        let peer = Arc::new(Self { node, link: LinkState::default(), down_since, offers: offer });
+        let peer = Arc::new(Self { node, link: Arc::default(), down_since, offers: offer });
         (peer.clone(), Task { peer, offers })
     }
 
@@ -73,7 +73,6 @@ impl Peer {
 impl Task {
     /// Ends once there is no link, and none is wanted.
     pub(super) async fn run(mut self, mesh: Arc<Mesh>) {
-        // A task of its own, so that a link's every frame does not poll it.
         let mut dialler = JoinSet::new();
         dialler.spawn(Dialler::new(mesh.clone(), self.peer.clone()).run());
         let mut missed_until = Instant::now();
@@ -97,7 +96,7 @@ impl Task {
     }
 
     /// Returns why the link ended, and the one that takes its place.
-    async fn serve(&mut self, mesh: &Mesh, link: PeerLink) -> (LinkError, Option<PeerLink>) {
+    async fn serve(&mut self, mesh: &Arc<Mesh>, link: PeerLink) -> (LinkError, Option<PeerLink>) {
         let Peer { node, link: state, .. } = &*self.peer;
         if state.health.lock().announce_up() {
             info!(peer = node.0, "linked");
@@ -118,8 +117,9 @@ impl Task {
             }
             LinkError::Replaced
         };
-        let apply = |delta| Ok(mesh.traffic.apply(*node, delta)?);
-        let error = link.run(mesh.traffic.subscribe(*node), apply, replaced, state).await;
+        let (to, from) = (mesh.clone(), *node);
+        let apply = move |delta| Ok(to.traffic.apply(from, delta)?);
+        let error = link.run(mesh.traffic.subscribe(*node), apply, replaced, state.clone()).await;
         mesh.traffic.end(*node);
         (error, next.into_inner())
     }

@@ -10,8 +10,9 @@ use super::{
     LinkError, Membership, PeerLink,
     admission::{Admission, presented},
     certified::Chain,
-    frames::Frames,
+    frames::{Frames, close},
     names::is_host,
+    slow_time::SlowTime,
     socket::{Knocker, Socket},
 };
 use crate::clock::SharedClock;
@@ -57,7 +58,7 @@ impl Endpoint {
             membership.credentials.endpoint.clone(),
             Some(membership.credentials.server.clone()),
             socket.clone(),
-            Arc::new(quinn::TokioRuntime),
+            Arc::new(SlowTime::new()),
         )?;
         let membership = watch::Sender::new(membership);
         Ok(Self { quic, socket, membership, clock, started: Instant::now() })
@@ -159,7 +160,7 @@ impl Handshake {
                 _ = super::link::ask_the_time(&mut frames, node, &self.endpoint.clock, is_in_date)
                     .await;
             }
-            Err(frames.close(refusal))
+            Err(close(&self.connection, refusal))
         })
         .await
     }
@@ -167,7 +168,7 @@ impl Handshake {
     async fn answer(self) -> Result<PeerLink, LinkError> {
         let mut frames = Frames::new(self.connection.accept_bi().await?, &self.connection);
         let admitted = async { self.admit(self.read_hello(&mut frames).await?, Timestamp::wall()) };
-        let admission = admitted.await.map_err(|error| frames.close(error))?;
+        let admission = admitted.await.map_err(|error| close(&self.connection, error))?;
         frames.send(self.endpoint.hello()).await?;
         Ok(self.link(frames, admission))
     }

@@ -14,6 +14,10 @@ use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 use super::LinkError;
 
 const LENGTH_PREFIX_BYTES: usize = 4;
+/// An idle tick and a heartbeat.
+const TICK_BYTES: usize = 128;
+/// A larger body is shared with the other links that send it.
+const COPIED_BYTES: usize = 1024;
 
 pub(super) struct Frames {
     pub(super) connection: Connection,
@@ -52,16 +56,16 @@ impl Frames {
     pub(super) async fn receive(&mut self) -> Result<Message, LinkError> {
         self.reader.read().await?.0.ok_or(LinkError::OutOfPlace)
     }
+}
 
-    /// Tells the other end why the link ends. If it spoke first, returns its reason instead.
-    pub(super) fn close(&self, error: LinkError) -> LinkError {
-        match self.connection.close_reason() {
-            None | Some(ConnectionError::LocallyClosed) => {
-                self.connection.close(error.code(), error.to_string().as_bytes());
-                error
-            }
-            Some(reason) => reason.into(),
+/// Tells the other end why the link ends. If it spoke first, returns its reason instead.
+pub(super) fn close(connection: &Connection, error: LinkError) -> LinkError {
+    match connection.close_reason() {
+        None | Some(ConnectionError::LocallyClosed) => {
+            connection.close(error.code(), error.to_string().as_bytes());
+            error
         }
+        Some(reason) => reason.into(),
     }
 }
 
@@ -75,16 +79,28 @@ impl Reader {
 }
 
 impl Writer {
-    /// In one write, so that small frames share a packet. Returns their size. It is not cancel-safe:
+    /// Small frames go in one write, and so share a packet. Returns their size. It is not cancel-safe:
     /// a link whose write is cancelled must be closed.
     pub(super) async fn write(
         &mut self,
         bodies: impl IntoIterator<Item = Bytes>,
     ) -> Result<usize, LinkError> {
-        let frames = bodies.into_iter().flat_map(|body| [self.encoder.header(&body), body]);
-        let mut chunks: Vec<_> = frames.collect();
-        let bytes = chunks.iter().map(Bytes::len).sum();
-        self.stream.write_all_chunks(&mut chunks).await.map_err(io::Error::from)?;
+        let (mut small, mut written) = (Vec::with_capacity(TICK_BYTES), 0);
+        for body in bodies {
+            self.encoder.put_header(&body, &mut small);
+            if small.len() + body.len() <= COPIED_BYTES {
+                small.extend_from_slice(&body);
+            } else {
+                written += self.write_chunk(std::mem::take(&mut small).into()).await?;
+                written += self.write_chunk(body).await?;
+            }
+        }
+        Ok(written + self.write_chunk(small.into()).await?)
+    }
+
+    async fn write_chunk(&mut self, chunk: Bytes) -> Result<usize, LinkError> {
+        let bytes = chunk.len();
+        self.stream.write_chunk(chunk).await.map_err(io::Error::from)?;
         Ok(bytes)
     }
 }

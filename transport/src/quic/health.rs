@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use closedts_sender::Distance;
 
-use super::{KeyFingerprint, LinkError};
+use super::{KeyFingerprint, LinkError, slow_time::real};
 
 /// How often an unchanged complaint about one link is worth a line in the log.
 const REPEAT_COMPLAINT: Duration = Duration::from_secs(300);
@@ -58,9 +58,16 @@ impl LinkHealth {
 
     pub(super) fn connect(&mut self, connection: &quinn::Connection, key: KeyFingerprint) {
         (self.connected, self.peer_wants_it, self.key) = (true, true, Some(key));
-        self.round_trip = Some(connection.rtt());
-        self.distance.handle_link(connection.stats().path.min_rtt);
+        let shortest = real(connection.stats().path.min_rtt);
+        self.round_trip = Some(shortest);
+        self.distance.handle_link(shortest);
         self.connects += 1;
+    }
+
+    /// Takes a heartbeat's. QUIC's own estimate often includes an acknowledgement's wait for a tick.
+    pub(super) fn handle_round_trip(&mut self, latest: Duration) {
+        self.round_trip = self.round_trip.map(|smoothed| (smoothed * 3).saturating_add(latest) / 4);
+        self.distance.handle_round_trip(latest);
     }
 
     pub(super) fn hear(&mut self, bytes: usize, now: Instant) {

@@ -1,6 +1,8 @@
 //! A link that is up: deltas and heartbeats in both directions, and the watch on its health.
 
-use std::{convert::Infallible, ops::Range, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible, ops::Range, panic::resume_unwind, pin::pin, sync::Arc, time::Duration,
+};
 
 use closedts_wire::{
     Delta, NodeId, Timestamp,
@@ -9,11 +11,12 @@ use closedts_wire::{
     feed::Change,
     limits,
 };
-use futures_util::{FutureExt, Stream, StreamExt, stream::FuturesUnordered};
+use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use quinn::Connection;
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{mpsc, watch},
+    task::{JoinError, JoinSet},
     time::{Instant, MissedTickBehavior, interval_at, sleep},
 };
 use tracing::warn;
@@ -21,7 +24,8 @@ use tracing::warn;
 use super::{
     LinkError, LinkHealth,
     admission::Admission,
-    frames::{Frames, Reader, Writer},
+    frames::{Frames, Reader, Writer, close},
+    slow_time::real,
 };
 use crate::{bulk, clock::SharedClock};
 
@@ -55,14 +59,14 @@ pub struct LinkState {
 }
 
 /// What the reader, the writer and the watch of one link share.
-struct Running<'a> {
+struct Running {
     peer: NodeId,
-    connection: &'a Connection,
-    state: &'a LinkState,
-    clock: &'a SharedClock,
+    connection: Connection,
+    state: Arc<LinkState>,
+    clock: SharedClock,
     round_trip: Mutex<RoundTrip>,
-    /// The peer has no reading until one of its probes is answered.
-    first_probe: Notify,
+    /// Has the writer send a heartbeat at once, and perhaps a message.
+    say: mpsc::Sender<Option<Message>>,
 }
 
 impl PeerLink {
@@ -89,7 +93,7 @@ impl PeerLink {
     }
 
     pub(crate) fn close(self, reason: LinkError) {
-        self.frames.close(reason);
+        close(&self.frames.connection, reason);
     }
 
     /// Sends `outgoing` and hands each delta that arrives to `incoming`, until the link fails or is
@@ -97,57 +101,61 @@ impl PeerLink {
     ///
     /// `outgoing` is polled only when the link can take more.
     pub async fn run(
-        mut self,
-        outgoing: impl Stream<Item = Arc<Change>> + Send,
-        incoming: impl FnMut(Delta) -> Result<(), LinkError> + Send,
-        stop: impl Future<Output = LinkError> + Send,
-        state: &LinkState,
+        self,
+        outgoing: impl Stream<Item = Arc<Change>> + Send + 'static,
+        incoming: impl FnMut(Delta) -> Result<(), LinkError> + Send + 'static,
+        stop: impl Future<Output = LinkError>,
+        state: Arc<LinkState>,
     ) -> LinkError {
-        let Frames { connection, reader, writer } = &mut self.frames;
-        state.health.lock().connect(connection, self.admission.key());
-        let (peer, clock, (round_trip, first_probe)) =
-            (self.admission.node, &self.clock, Default::default());
-        let link = Running { peer, connection, state, clock, round_trip, first_probe };
+        let Self { frames, mut admission, clock, timers_from, frame } = self;
+        let Frames { connection, reader, writer } = frames;
+        state.health.lock().connect(&connection, admission.key());
         let ((say, to_say), (renewed, renewals)) = (mpsc::channel(2), mpsc::channel(1));
-        // Unlike `select!`, this polls only the part that was woken.
-        let mut parts = FuturesUnordered::from_iter([
-            stop.map(Err).boxed(),
-            link.watch(&mut self.admission, self.timers_from, say, renewals).boxed(),
-            link.write(writer, outgoing, self.frame, to_say).boxed(),
-            link.read(reader, incoming, renewed).boxed(),
-        ]);
-        let Err(error) = parts.next().await.expect("there are parts");
-        drop(parts);
-        self.frames.close(error)
+        let (peer, round_trip) = (admission.node, Mutex::default());
+        let link = Arc::new(Running { peer, connection, state, clock, round_trip, say });
+        // Tasks of their own, so that a tick wakes nothing else.
+        let mut parts = JoinSet::new();
+        parts.spawn(link.clone().write(writer, outgoing, frame, to_say));
+        parts.spawn(link.clone().read(reader, incoming, renewed));
+        let Err(error) = tokio::select! {
+            biased;
+            reason = stop => Err(reason),
+            failed = link.watch(&mut admission, timers_from, renewals) => failed,
+            Some(ended) = parts.join_next() => match ended.map_err(JoinError::try_into_panic) {
+                Ok(failed) => failed,
+                Err(Ok(panic)) => resume_unwind(panic),
+                Err(Err(_)) => Err(LinkError::Ended),
+            },
+        };
+        let error = close(&link.connection, error);
+        // No delta of this link may be applied once the caller has ended its stream.
+        parts.shutdown().await;
+        error
     }
 }
 
-impl Running<'_> {
+impl Running {
     async fn write(
-        &self,
-        writer: &mut Writer,
+        self: Arc<Self>,
+        mut writer: Writer,
         deltas: impl Stream<Item = Arc<Change>>,
         frame: usize,
-        mut to_say: mpsc::Receiver<Message>,
+        mut to_say: mpsc::Receiver<Option<Message>>,
     ) -> Result<Infallible, LinkError> {
         let (mut deltas, mut alone) = (pin!(deltas), pin!(sleep(Duration::ZERO)));
-        let (mut first_probe, mut ride_from) = (pin!(self.first_probe.notified()), Instant::now());
+        let mut ride_from = Instant::now();
         loop {
-            let (mut said, mut change, mut must_beat) = (None, None, false);
+            let (mut said, mut change) = (None, None);
             tokio::select! {
                 biased;
-                Some(message) = to_say.recv() => said = Some(message),
-                () = &mut first_probe => {
-                    first_probe.set(self.first_probe.notified());
-                    must_beat = true;
-                }
+                Some(message) = to_say.recv() => said = message,
                 Some(next) = deltas.next() => change = Some(next),
-                () = &mut alone => must_beat = true,
+                () = &mut alone => {}
             }
             let entries = change.as_ref().map_or(0, |change| change.update().delta.entries());
             let frames = change.as_ref().map(|change| bulk::work(entries, || change.frames(frame)));
             let now = Instant::now();
-            let beat = (must_beat || now >= ride_from).then(|| {
+            let beat = (change.is_none() || now >= ride_from).then(|| {
                 ride_from = now + rand::random_range(RIDE_AFTER);
                 alone.as_mut().reset(now + HEARTBEAT);
                 Message::Heartbeat(self.clock.now().heartbeat(&self.round_trip.lock()))
@@ -162,8 +170,8 @@ impl Running<'_> {
     }
 
     async fn read(
-        &self,
-        reader: &mut Reader,
+        self: Arc<Self>,
+        mut reader: Reader,
         mut incoming: impl FnMut(Delta) -> Result<(), LinkError>,
         renewed: mpsc::Sender<Renewal>,
     ) -> Result<Infallible, LinkError> {
@@ -192,8 +200,9 @@ impl Running<'_> {
         let transit =
             self.clock.now().handle_heartbeat(self.peer, &mut self.round_trip.lock(), beat);
         match transit {
-            Some(transit) => self.state.health.lock().distance.handle_round_trip(transit),
-            None if beat.probe.sent != Timestamp::NONE => self.first_probe.notify_one(),
+            Some(transit) => self.state.health.lock().handle_round_trip(transit),
+            // The peer has no reading until one of its probes is answered.
+            None if beat.probe.sent != Timestamp::NONE => _ = self.say.try_send(None),
             None => {}
         }
     }
@@ -204,7 +213,6 @@ impl Running<'_> {
         &self,
         admission: &mut Admission,
         timers_from: Instant,
-        say: mpsc::Sender<Message>,
         mut renewals: mpsc::Receiver<Renewal>,
     ) -> Result<Infallible, LinkError> {
         let mut beats = interval_at(timers_from, WATCH_EVERY);
@@ -221,12 +229,10 @@ impl Running<'_> {
                     let stats = self.connection.stats();
                     let is_silent = std::mem::replace(&mut received, stats.frame_rx.stream) == received;
                     silent = if is_silent { silent + WATCH_EVERY } else { Duration::ZERO };
-                    if silent >= SILENCE_DEADLINE + 3 * stats.path.min_rtt {
+                    if silent >= SILENCE_DEADLINE + 3 * real(stats.path.min_rtt) {
                         return Err(LinkError::Silent);
                     }
-                    let mut health = self.state.health.lock();
-                    health.round_trip = Some(stats.path.rtt);
-                    let is_wanted = health.peer_wants_it || *self.state.wanted.borrow();
+                    let is_wanted = self.state.health.lock().peer_wants_it || *self.state.wanted.borrow();
                     unwanted = if is_wanted { Duration::ZERO } else { unwanted + WATCH_EVERY };
                     if unwanted >= LINGER {
                         return Err(LinkError::NotWanted);
@@ -239,13 +245,15 @@ impl Running<'_> {
             admission.check_expiry(time)?;
 
             // A peer that does not read must not stop the watch, so what finds no room waits.
-            if let Ok(room) = say.try_reserve()
-                && let Some(ours) = admission.poll_renewal(self.connection)
+            if let Ok(room) = self.say.try_reserve()
+                && let Some(ours) = admission.poll_renewal(&self.connection)
             {
-                room.send(Message::Renewal(ours));
+                room.send(Some(Message::Renewal(ours)));
             }
             let wanted = *self.state.wanted.borrow();
-            if said_wanted != Some(wanted) && say.try_send(Message::Wanted(wanted)).is_ok() {
+            if said_wanted != Some(wanted)
+                && self.say.try_send(Some(Message::Wanted(wanted))).is_ok()
+            {
                 said_wanted = Some(wanted);
             }
         }
@@ -258,7 +266,7 @@ impl Running<'_> {
         time: Timestamp,
         is_logged: &mut bool,
     ) -> bool {
-        let renewed = admission.handle_renewal(theirs, self.connection, time);
+        let renewed = admission.handle_renewal(theirs, &self.connection, time);
         match &renewed {
             Ok(()) => self.state.health.lock().key = Some(admission.key()),
             Err(_) if std::mem::replace(is_logged, true) => {}

@@ -7,7 +7,7 @@ use std::{
 
 use closedts_wire::{Timestamp, limits};
 use quinn::{
-    AckFrequencyConfig, ClientConfig, EndpointConfig, ServerConfig, TransportConfig, VarInt,
+    AckFrequencyConfig, ClientConfig, EndpointConfig, ServerConfig, TransportConfig,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
 use quinn_proto::HashedConnectionIdGenerator;
@@ -30,15 +30,16 @@ use super::{
     certified::{Certified, Chain},
     own_certificate::OwnCertificate,
     server_chain::ServerChain,
+    slow_time::slow,
 };
 
 /// What may be unacknowledged or unread on a link. A completed write means only "buffered", so this
 /// is also how much stale data can stand ahead of the newest state.
 const WINDOW_BYTES: u32 = 512 << 10;
 
-/// A peer acknowledges with its own next tick, or else after 25 ms, or at once after this many
-/// packets, so that a snapshot keeps its pace.
-const PACKETS_PER_ACK: u32 = 8;
+/// A peer acknowledges these with its own next tick. Any more are acknowledged at once, so that a
+/// snapshot keeps its pace.
+const UNACKNOWLEDGED_PACKETS: u32 = 3;
 /// After a restart, every peer's next packet should get a reset. Each is smaller than its cause.
 const RESET_EVERY: Duration = Duration::from_micros(10);
 
@@ -288,7 +289,7 @@ fn server_config(
 
 fn transport(incoming_streams: u32) -> Arc<TransportConfig> {
     let (mut transport, mut acks) = (TransportConfig::default(), AckFrequencyConfig::default());
-    acks.ack_eliciting_threshold(PACKETS_PER_ACK.into());
+    acks.ack_eliciting_threshold(UNACKNOWLEDGED_PACKETS.into());
     transport
         .max_concurrent_bidi_streams(incoming_streams.into())
         .max_concurrent_uni_streams(0u32.into())
@@ -297,8 +298,8 @@ fn transport(incoming_streams: u32) -> Arc<TransportConfig> {
         .receive_window(WINDOW_BYTES.into())
         .send_window(WINDOW_BYTES.into())
         .ack_frequency_config(Some(acks))
-        .initial_rtt(Duration::from_millis(100))
-        .max_idle_timeout(Some(VarInt::from_u32(30_000).into()));
+        .initial_rtt(slow(Duration::from_millis(100)))
+        .max_idle_timeout(slow(Duration::from_secs(30)).try_into().ok());
     Arc::new(transport)
 }
 
@@ -311,7 +312,7 @@ fn endpoint_config(key: &PrivateKeyDer) -> EndpointConfig {
     let ids = u64::from_le_bytes(*ids.as_ref().first_chunk().expect("a tag has 32 bytes"));
     let reset = hmac::Key::new(hmac::HMAC_SHA256, reset.as_ref());
     let mut config = EndpointConfig::new(Arc::new(reset));
-    config.min_reset_interval(RESET_EVERY);
+    config.min_reset_interval(slow(RESET_EVERY));
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(ids)));
     config
 }
