@@ -79,7 +79,7 @@ impl Ingest {
             let group = groups.of_active(sender, table)?;
             claim(table, groups, range, Claim::active(group, reason))?;
         }
-        for group in &mut delta.groups {
+        for group in delta.groups.iter_mut().filter(|group| !group.only_ticks()) {
             self.handle_members(sender, group)?;
         }
         for &(range, promise) in self.table.fetched(&delta.promises, |named| named.0) {
@@ -93,7 +93,7 @@ impl Ingest {
                 closed: group.closed,
             })?;
         }
-        if self.groups.claims(sender) > limits::RANGES_PER_SENDER {
+        if delta.entries() > 0 && self.groups.claims(sender) > limits::RANGES_PER_SENDER {
             return Err(BadDelta::TooManyRanges);
         }
         Ok(delta)

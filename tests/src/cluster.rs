@@ -266,8 +266,8 @@ impl Sidecar {
 
 impl Drop for Sidecar {
     fn drop(&mut self) {
-        if thread::panicking() {
-            eprintln!("--- log of sidecar {}\n{}", self.id, self.log());
+        if let Some(log) = thread::panicking().then(|| self.log()).filter(|log| !log.is_empty()) {
+            eprintln!("--- log of sidecar {}\n{log}", self.id);
         }
     }
 }

@@ -36,8 +36,6 @@ use crate::{
     traffic::Deltas,
 };
 
-/// The transport shares its machine with a store, and has little to do in parallel.
-const MAX_THREADS: usize = 4;
 /// How long stopping may wait for the peers to be told, and again for the tasks to end.
 const FAREWELL: Duration = Duration::from_millis(300);
 
@@ -179,14 +177,13 @@ impl Drop for Transport {
     }
 }
 
+/// One worker, since handing a tick's many small tasks between threads costs more than doing them.
+/// Long work moves to [other threads](bulk), which only the multi-threaded scheduler allows.
 fn new_runtime() -> io::Result<Runtime> {
-    let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
     runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
+        .worker_threads(1)
         .thread_name("closedts-io")
         .on_thread_start(bulk::claim_thread)
-        // Each task may be encoding a frame. With the default of 61, a tick would wait for as many.
-        .event_interval(8)
         .enable_all()
         .build()
 }

@@ -63,6 +63,13 @@ impl GroupDelta {
     pub fn new(id: GroupId) -> Self {
         Self { id, ..Self::default() }
     }
+
+    /// Whether it moves the timestamp, and does nothing else.
+    pub fn only_ticks(&self) -> bool {
+        let Self { create, added, advanced, closed, lease_expired, .. } = self;
+        let changes_members = create.is_some() || !added.is_empty() || !advanced.is_empty();
+        *closed != Timestamp::NONE && !changes_members && lease_expired.is_none()
+    }
 }
 
 impl Delta {

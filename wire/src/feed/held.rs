@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::{GroupId, GroupTimestamp, NodeId, Timestamp, Update};
+use crate::{GroupDelta, GroupId, GroupTimestamp, NodeId, Timestamp, Update};
 
 /// The timestamps of idle ticks, held so that many senders' can share one message.
 ///
@@ -15,10 +15,10 @@ impl HeldTicks {
         let only_ticks = !restart_all
             && !delta.restart
             && delta.entries() == 0
-            && delta.groups.iter().all(|group| group.create.is_none());
-        let moved =
-            delta.groups.iter().filter(|group| only_ticks && group.closed != Timestamp::NONE);
-        self.0.extend(moved.map(|group| ((*sender, group.id), group.closed)));
+            && delta.groups.iter().all(GroupDelta::only_ticks);
+        if only_ticks {
+            self.0.extend(delta.groups.iter().map(|group| ((*sender, group.id), group.closed)));
+        }
         only_ticks
     }
 
@@ -44,7 +44,7 @@ fn timestamp(((sender, group), closed): ((NodeId, GroupId), Timestamp)) -> Group
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Delta, GroupDelta, Lai, RangeId};
+    use crate::{Delta, Lai, RangeId};
 
     fn tick(sender: u64, closed: u64) -> Update {
         let group = GroupDelta { closed: Timestamp(closed), ..GroupDelta::new(GroupId(0)) };
