@@ -125,7 +125,10 @@ fn a_bad_config_is_refused_before_anything_binds() {
         ),
         (
             "[[peers]]",
-            "[[peers]]\nnode_id = 9\naddress = \"a:1\"\n".repeat(4096) + "[[peers]]",
+            (9..9 + 4096)
+                .map(|id| format!("[[peers]]\nnode_id = {id}\naddress = \"a:1\"\n"))
+                .collect::<String>()
+                + "[[peers]]",
             "peers: list at most 4096",
         ),
         ("1.sock", "x".repeat(200), "api_socket: the path is too long"),
