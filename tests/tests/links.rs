@@ -1,9 +1,14 @@
 //! The QUIC link between real sidecars, and against a peer that the test plays.
 
-use std::{convert::identity, future::pending, net::SocketAddr, time::Duration};
+use std::{
+    convert::identity,
+    future::pending,
+    net::{SocketAddr, UdpSocket},
+    time::Duration,
+};
 
 use closedts_tests::{
-    cluster::{Sidecar, Signal, cluster, eventually, planned},
+    cluster::{Sidecar, Signal, cluster, eventually, own_host, planned},
     promise::{close, lead},
     store::{RUNTIME, block_on},
 };
@@ -17,7 +22,7 @@ use closedts_wire::{
 use futures_util::stream;
 use tokio::task::JoinHandle;
 
-/// Dials one sidecar, with the certificate of node 1.
+/// Dials one sidecar, with the certificate of node 1, or of node 2 if that is node 1.
 struct Caller {
     endpoint: Endpoint,
     node: NodeId,
@@ -26,8 +31,9 @@ struct Caller {
 
 impl Caller {
     fn new(claimed: u64, to: &Sidecar) -> Self {
-        let [ca, cert, key] =
-            ["ca.crt", "node-1.crt", "node-1.key"].map(|name| to.path("certs").join(name));
+        let own = if to.id == 1 { "node-2" } else { "node-1" };
+        let [ca, cert, key] = ["ca.crt".into(), format!("{own}.crt"), format!("{own}.key")]
+            .map(|name| to.path("certs").join(name));
         let (node, local) = (NodeId(to.id), ([127, 0, 0, 1], 0).into());
         let config = Config::new(NodeId(claimed), local, Tls::files(ca, cert, key));
         let membership = config.peer(node, to.listen.to_string()).membership().unwrap();
@@ -138,6 +144,23 @@ fn a_new_stream_replaces_the_old_one() {
     let _new = impersonate(1, &b, vec![group(true, 50), group(false, 200)]);
     assert!(block_on(old).unwrap().to_string().contains("a newer link replaced this one"));
     b.store().reaches(7, 200);
+}
+
+/// The caller stands for a peer that gave a young link up as silent, and whose word of that was lost.
+#[test]
+fn the_lower_ids_link_yields_once_the_peer_could_have_given_it_up() {
+    let ([mut a, mut b], nowhere) = (planned(), UdpSocket::bind((own_host(), 0)).unwrap());
+    b.peers[0].1 = nowhere.local_addr().unwrap().to_string();
+    a.start();
+    b.start();
+    let _report = a.store().report([(7, 5)]);
+    let received = || a.metric("closedts_peer_received_bytes_total", &[]).unwrap_or(0.0);
+    for _ in 0..10 {
+        let before = received();
+        eventually("a heartbeat arrives", || received() > before);
+    }
+    let _new = impersonate(2, &a, vec![group(true, 100)]);
+    a.store().reaches(7, 100);
 }
 
 #[test]

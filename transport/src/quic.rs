@@ -29,6 +29,7 @@ pub use tls::Tls;
 pub(crate) use self::{
     endpoint::{HANDSHAKE_TIMEOUT, Incoming, can_dial},
     health::LinkHealth,
+    link::SILENCE_DEADLINE,
     membership::{Denied, NODE_ID, Peer},
     names::{canonical_name, is_certificate_name, is_host},
     tls::Credentials,

@@ -12,7 +12,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{Mesh, dialler::Dialler, wanted::Standing};
-use crate::quic::{HANDSHAKE_TIMEOUT, LinkError, LinkState, PeerLink};
+use crate::quic::{LinkError, LinkState, PeerLink, SILENCE_DEADLINE};
 
 /// After this long with no link, another peer is asked to check the clock.
 const LOST_AFTER: Duration = Duration::from_secs(1);
@@ -102,10 +102,11 @@ impl Task {
             info!(peer = node.0, "linked");
         }
         // When both ends dial at once, each must keep the same link: the one that the lower id
-        // dialled. Otherwise the newest wins, since the peer would not dial if the old one worked.
+        // dialled. Once the peer could have given that up as silent, the newest wins, since the peer
+        // would not dial if the old one worked.
         let is_lower = mesh.endpoint.membership().borrow().node < *node;
         let is_preferred = |link: &PeerLink| link.is_outgoing() == is_lower;
-        let defended_until = is_preferred(&link).then(|| Instant::now() + HANDSHAKE_TIMEOUT);
+        let defended_until = is_preferred(&link).then(|| Instant::now() + SILENCE_DEADLINE);
         let next = Mutex::new(None);
         let replaced = async {
             while let Some(offered) = self.offers.recv().await {

@@ -36,7 +36,7 @@ const RIDE_AFTER: Range<Duration> = Duration::from_millis(130)..Duration::from_m
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const WATCH_EVERY: Duration = Duration::from_millis(400);
 /// Three round trips are added, to leave a distant peer time to repair a loss.
-const SILENCE_DEADLINE: Duration = Duration::from_millis(1100);
+pub(crate) const SILENCE_DEADLINE: Duration = Duration::from_millis(1100);
 /// How long a link stays that neither end wants, in case a lease comes back or a store restarts.
 const LINGER: Duration = Duration::from_secs(4);
 
