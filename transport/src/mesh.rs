@@ -28,8 +28,6 @@ use crate::quic::{Endpoint, LinkHealth, PeerLink};
 
 /// How often lost witnesses are replaced, and the distances are read.
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
-/// A node that finds its peers by discovery waits for this many to check its clock.
-const FEWEST_DISCOVERED: usize = 2;
 
 /// What the links carry.
 pub trait Traffic: Send + Sync + 'static {
@@ -119,13 +117,12 @@ impl Mesh {
     pub(crate) fn count_peers(&self) {
         let membership = self.endpoint.membership();
         let count = {
-            let (membership, peers) = (membership.borrow(), self.peers.lock());
-            let listed =
-                membership.listed.keys().filter(|&&node| membership.includes(node)).count();
-            let discovered = peers.keys().filter(|node| !membership.listed.contains_key(node));
+            let membership = membership.borrow();
             match membership.discovery {
-                Some(_) => FEWEST_DISCOVERED.max(listed + discovered.count()),
-                None => listed,
+                // The cluster's size is unknown, so the few peers that are linked, which may have
+                // been paused with this node, must never pass for a majority.
+                Some(_) => closedts_wire::limits::PEERS,
+                None => membership.listed.keys().filter(|&&node| membership.includes(node)).count(),
             }
         };
         self.endpoint.clock().now().expect_peers(count);
