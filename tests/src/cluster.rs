@@ -14,6 +14,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use closedts_node::{Clock, Driver, Node, NodeId};
+use closedts_transport::Tls;
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
@@ -135,6 +137,11 @@ pub fn discovering<const N: usize>() -> [Sidecar; N] {
     })
 }
 
+/// A store on the system's clock, with the default bound.
+pub fn new_node(id: u64) -> (Node, Driver) {
+    Node::new(NodeId(id), Clock::system(Duration::from_millis(500)))
+}
+
 pub fn plan(size: usize) -> Vec<Sidecar> {
     let folder = Arc::new(tempfile::Builder::new().prefix("closedts-").tempdir().unwrap());
     let ids = 1..=size as u64;
@@ -213,6 +220,16 @@ impl Sidecar {
         command.args(["run", "--supervised", "--config"]).arg(self.config_path());
         self.process =
             Some(Process(command.stdin(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap()));
+    }
+
+    /// The cluster's authority, with this node's certificate and key.
+    pub fn tls_of(&self, node: u64) -> Tls {
+        let file = |name: &str| self.path("certs").join(name);
+        Tls::files(
+            file("ca.crt"),
+            file(&format!("node-{node}.crt")),
+            file(&format!("node-{node}.key")),
+        )
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -15,7 +15,7 @@ use closedts_node::{Clock, Link, Node, Range, RangeState, Settings};
 use closedts_receiver::BadDelta;
 use closedts_sender::Demand;
 use closedts_transport::{
-    Config, Tls,
+    Config,
     mesh::{Mesh, Traffic},
     quic::{Endpoint, SharedClock},
 };
@@ -97,9 +97,7 @@ impl Crowd {
 
     pub fn start_peer(&mut self, id: u64) {
         let (node, plan) = (NodeId(id), &self.plans[id as usize - 2]);
-        let [ca, cert, key] = ["ca.crt".into(), format!("node-{id}.crt"), format!("node-{id}.key")]
-            .map(|name| plan.path("certs").join(name));
-        let config = Config::new(node, plan.listen, Tls::files(ca, cert, key))
+        let config = Config::new(node, plan.listen, plan.tls_of(id))
             .peer(CENTRE, self.sidecar.listen.to_string());
         let (_runtime, heard) = (self.runtime.enter(), Arc::<Heard>::default());
         let clock = SharedClock::new(MAX_OFFSET, 1);

@@ -7,17 +7,13 @@ use std::{
 };
 
 use closedts_node::{
-    Clock, Command, Driver, Embedded, Node, NodeId, Range, RangeId, RangeState, Read, Refusal,
-    Settings, Timestamp,
+    Command, Embedded, Node, NodeId, Range, RangeId, RangeState, Read, Refusal, Settings,
+    Timestamp,
     transport::{Config, Policy, Tls},
 };
-use closedts_tests::cluster::{PATIENCE, Sidecar, eventually, planned};
+use closedts_tests::cluster::{PATIENCE, Sidecar, eventually, new_node, planned};
 
 const NOW: &str = "\n[policies.now]\nlag = \"0s\"";
-
-fn new_node(id: u64) -> (Node, Driver) {
-    Node::new(NodeId(id), Clock::system(Duration::from_millis(500)))
-}
 
 /// A node whose settings are all values: it opens no file and no socket but its UDP port.
 fn in_code(plan: &Sidecar) -> Config {

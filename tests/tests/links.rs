@@ -13,7 +13,7 @@ use closedts_tests::{
     store::{RUNTIME, block_on},
 };
 use closedts_transport::{
-    Config, Tls, Transport,
+    Config, Transport,
     quic::{Endpoint, Handshake, LinkError, PeerLink, SharedClock},
 };
 use closedts_wire::{
@@ -31,11 +31,9 @@ struct Caller {
 
 impl Caller {
     fn new(claimed: u64, to: &Sidecar) -> Self {
-        let own = if to.id == 1 { "node-2" } else { "node-1" };
-        let [ca, cert, key] = ["ca.crt".into(), format!("{own}.crt"), format!("{own}.key")]
-            .map(|name| to.path("certs").join(name));
+        let tls = to.tls_of(if to.id == 1 { 2 } else { 1 });
         let (node, local) = (NodeId(to.id), ([127, 0, 0, 1], 0).into());
-        let config = Config::new(NodeId(claimed), local, Tls::files(ca, cert, key));
+        let config = Config::new(NodeId(claimed), local, tls);
         let membership = config.peer(node, to.listen.to_string()).membership().unwrap();
         let (_runtime, clock) = (RUNTIME.enter(), SharedClock::new(Duration::ZERO, 1));
         Self {

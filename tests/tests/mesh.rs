@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeSet, net::UdpSocket, time::Duration};
 
-use closedts_node::{
-    Clock, Node, NodeId, PeerAddress, Settings, Timestamp,
-    transport::{Config, Tls},
-};
+use closedts_node::{NodeId, PeerAddress, Settings, Timestamp, transport::Config};
 use closedts_tests::{
-    cluster::{PATIENCE, Sidecar, Signal, discovering, eventually, own_host, plan, planned},
+    cluster::{
+        PATIENCE, Sidecar, Signal, discovering, eventually, new_node, own_host, plan, planned,
+    },
     crowd::{self, Crowd},
     promise::{REGIONAL, lead, promise},
     proxy::{Conditions, Mesh},
@@ -137,13 +136,9 @@ fn a_store_gives_its_peers_to_a_sidecar_or_an_embedded_transport() {
     let [mut a, b] = planned();
     let members: Vec<_> =
         a.peers.drain(..).map(|(id, address)| PeerAddress::new(NodeId(id), address)).collect();
-    let [(leader, to_sidecar), (follower, to_embed)] =
-        [1, 2].map(|id| Node::new(NodeId(id), Clock::system(Duration::from_millis(500))));
+    let [(leader, to_sidecar), (follower, to_embed)] = [1, 2].map(new_node);
     [&leader, &follower].iter().for_each(|node| node.set_peers(members.clone()));
-    let [ca, cert, key] =
-        ["ca.crt", "node-2.crt", "node-2.key"].map(|name| b.path("certs").join(name));
-    let embedded =
-        to_embed.embed(Config::new(NodeId(2), b.listen, Tls::files(ca, cert, key))).unwrap();
+    let embedded = to_embed.embed(Config::new(NodeId(2), b.listen, b.tls_of(2))).unwrap();
     let _link = to_sidecar.connect(a.socket()).unwrap();
     let (_, state) = crowd::lead(&leader, 7, &Settings::policy(REGIONAL));
     let replica = follower.open(&state, &Settings::policy(REGIONAL)).unwrap();

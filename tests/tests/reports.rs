@@ -7,13 +7,12 @@ use std::{
 };
 
 use closedts_node::{
-    Clock, Driver, Lai, Node, NodeId, Range, RangeId, RangeState, Read, Settings, Snapshot,
-    Timestamp,
+    Driver, Lai, Node, Range, RangeId, RangeState, Read, Settings, Snapshot, Timestamp,
     transport::{Config, Transport},
 };
 use closedts_receiver::Ingest;
 use closedts_tests::{
-    cluster::{PATIENCE, Sidecar, cluster, planned},
+    cluster::{PATIENCE, Sidecar, cluster, new_node, planned},
     promise::{REGIONAL, close, lead},
     store::{Call, Report, block_on},
 };
@@ -24,10 +23,6 @@ use closedts_wire::{
 use proptest::{collection::vec, prelude::*};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-
-fn new_node(id: u64) -> (Node, Driver) {
-    Node::new(NodeId(id), Clock::system(Duration::from_millis(500)))
-}
 
 fn state(range: u64, lai: u64) -> RangeState {
     RangeState::at(RangeId(range), Lai(lai))

@@ -21,7 +21,7 @@ use prost::{
 use tonic::{Code, Request, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use super::rig::{reconnects, resident_mib};
+use super::rig::{cpu_seconds, reconnects, resident_mib};
 use crate::{
     cluster::{Sidecar, eventually, plan},
     promise::{REGIONAL, close, lead, promise},
@@ -267,10 +267,6 @@ fn has_every_range(sidecar: &Sidecar, ranges: u64) {
         thread::sleep(Duration::from_millis(50));
         sidecar.metric("closedts_group_members", &[]) == Some(ranges as f64 + 1.0)
     });
-}
-
-fn cpu_seconds(sidecar: &Sidecar) -> f64 {
-    sidecar.metric("process_cpu_seconds_total", &[]).unwrap()
 }
 
 /// The most that the sidecar has ever had resident. Only Linux tells.

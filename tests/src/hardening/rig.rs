@@ -155,6 +155,10 @@ pub fn resident_mib(sidecar: &Sidecar) -> f64 {
     sidecar.metric("process_resident_memory_bytes", &[]).unwrap() / f64::from(1 << 20)
 }
 
+pub fn cpu_seconds(sidecar: &Sidecar) -> f64 {
+    sidecar.metric("process_cpu_seconds_total", &[]).unwrap()
+}
+
 pub fn reconnects(sidecars: &[Sidecar]) -> f64 {
     sidecars
         .iter()

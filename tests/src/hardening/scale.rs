@@ -9,14 +9,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use closedts_node::{
-    Clock, Node, NodeId, RangeId, RangeState, Settings, Timestamp, transport::Config,
-};
+use closedts_node::{Node, NodeId, RangeId, RangeState, Settings, Timestamp, transport::Config};
 use rustix::process::{Pid, kill_process};
 
-use super::rig::resident_mib;
+use super::rig::{cpu_seconds, resident_mib};
 use crate::{
-    cluster::{Sidecar, Signal, binary, discovering, eventually, own_host, plan},
+    cluster::{Sidecar, Signal, binary, discovering, eventually, new_node, own_host, plan},
     crowd::{Crowd, lead},
     promise::{GLOBAL, REGIONAL},
 };
@@ -160,7 +158,7 @@ pub fn many_dead_peers() {
     grave.set_nonblocking(true).unwrap();
     while grave.recv(&mut packet).is_ok() {}
     grave.set_nonblocking(false).unwrap();
-    let (start, cpu_before) = (Instant::now(), cpu_time(&crowd.sidecar));
+    let (start, percent) = (Instant::now(), cpu_meter(&crowd.sidecar));
     let stale = thread::scope(|scope| {
         let stale = scope.spawn(|| worst_staleness(&crowd));
         while !stale.is_finished() {
@@ -169,8 +167,8 @@ pub fn many_dead_peers() {
         }
         stale.join().unwrap()
     });
-    let used = 100.0 * (cpu_time(&crowd.sidecar) - cpu_before).div_duration_f64(start.elapsed());
     let rate = bytes as f64 / 1e6 / start.elapsed().as_secs_f64();
+    let used = percent();
     println!(
         "with {DEAD} dead peers: {used:.1}% of a core and {rate:.2} MB/s; two live ones trail by at most {stale:.0?}"
     );
@@ -200,18 +198,24 @@ pub fn new_node_joins() {
     }
 }
 
-fn new_node(id: u64) -> (Node, closedts_node::Driver) {
-    Node::new(NodeId(id), Clock::system(Duration::from_millis(500)))
-}
-
 /// In percent, once it has settled.
 fn share_of_a_core(sidecar: &Sidecar) -> f64 {
     sleep(SETTLE);
-    let (start, before) = (Instant::now(), cpu_time(sidecar));
+    let percent = cpu_meter(sidecar);
     sleep(WATCH);
-    100.0 * (cpu_time(sidecar).saturating_sub(before)).div_duration_f64(start.elapsed())
+    percent()
 }
 
+/// Gives the percent of a core since now. That includes one scrape.
+fn cpu_meter(sidecar: &Sidecar) -> impl Fn() -> f64 {
+    let (start, before) = (Instant::now(), cpu_seconds(sidecar));
+    move || {
+        let seconds = start.elapsed().as_secs_f64();
+        100.0 * (cpu_seconds(sidecar) - before) / seconds
+    }
+}
+
+/// For a process that may be stopped, and so cannot be asked. It misses threads that have ended.
 fn cpu_time(sidecar: &Sidecar) -> Duration {
     let process = sidecar.process.as_ref().expect("it is running").0.id();
     let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
