@@ -137,13 +137,7 @@ impl Cluster {
     pub(crate) fn renew(&mut self, range: usize, at: Instant) -> bool {
         let proposer = self.leaseholder(range);
         let Ok(command) = self.replicas(range)[proposer].range.renew(LEASE) else { return false };
-        self.proposed.push_back(Proposal {
-            at,
-            range,
-            proposer,
-            command,
-            timestamp: Timestamp::NONE,
-        });
+        self.propose_lease(range, proposer, command, at);
         true
     }
 
@@ -157,14 +151,13 @@ impl Cluster {
         };
         // This log loses and reorders nothing, so the transfer is sure to apply.
         self.leaseholders[range] = next as u16;
-        self.proposed.push_back(Proposal {
-            at,
-            range,
-            proposer,
-            command,
-            timestamp: Timestamp::NONE,
-        });
+        self.propose_lease(range, proposer, command, at);
         true
+    }
+
+    fn propose_lease(&mut self, range: usize, proposer: usize, command: Command, at: Instant) {
+        let timestamp = Timestamp::NONE;
+        self.proposed.push_back(Proposal { at, range, proposer, command, timestamp });
     }
 
     /// Applies every command whose delay has passed.

@@ -73,7 +73,7 @@ impl Groups {
         self[self.common(policy)].closed
     }
 
-    /// Receivers of the first release take no more groups than a sender can have policies.
+    /// The rest of [`limits::SENDER_GROUPS`] is kept for policies that may be added later.
     pub(crate) fn has_room_for(&self, policy: PolicyIndex) -> bool {
         self.groups.len() < limits::POLICIES || self.spare(policy).is_some()
     }

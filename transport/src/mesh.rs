@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use closedts_receiver::BadDelta;
 use closedts_sender::Demand;
-use closedts_wire::{Delta, NodeId, Sizes, feed::Change};
+use closedts_wire::{Delta, NodeId, Sizes, feed::Change, limits};
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use tokio::{
@@ -24,7 +24,7 @@ use tokio::{
 };
 
 use self::{budget::Budget, peer::Peer, retry::Retries};
-use crate::quic::{Endpoint, LinkHealth, PeerLink};
+use crate::quic::{Endpoint, LinkHealth, Membership, PeerLink};
 
 /// How often lost witnesses are replaced, and the distances are read.
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
@@ -113,17 +113,13 @@ impl Mesh {
         peers.iter().map(|(&node, peer)| (node, peer.link.health.lock().clone())).collect()
     }
 
-    /// Tells the clock how many peers could check it.
+    /// Tells the clock how many peers could check it. Call it whenever the membership changes.
     pub(crate) fn count_peers(&self) {
-        let membership = self.endpoint.membership();
-        let count = {
-            let membership = membership.borrow();
-            match membership.discovery {
-                // The cluster's size is unknown, so the few peers that are linked, which may have
-                // been paused with this node, must never pass for a majority.
-                Some(_) => closedts_wire::limits::PEERS,
-                None => membership.listed.keys().filter(|&&node| membership.includes(node)).count(),
-            }
+        let count = match &*self.endpoint.membership().borrow() {
+            // The cluster's size is unknown, so the few peers that are linked, which may have
+            // been paused with this node, must never pass for a majority.
+            Membership { discovery: Some(_), .. } => limits::PEERS,
+            membership => membership.listed_and_included().count(),
         };
         self.endpoint.clock().now().expect_peers(count);
     }
@@ -139,7 +135,6 @@ impl Mesh {
             peers.values().filter_map(|peer| peer.distance()).max()
         };
         furthest.inspect(|&distance| self.traffic.handle_distance(distance));
-        self.count_peers();
     }
 
     /// Hands a new link to its peer's task.

@@ -136,7 +136,7 @@ impl Parts {
         new: &Config,
         store_peers: &[PeerAddress],
     ) -> Result<Membership, ConfigError> {
-        let membership = new.add_store_peers(new.membership()?.credentials, store_peers)?;
+        let membership = new.add_store_peers(new.credentials()?, store_peers)?;
         let was_sound =
             old.certificate_problem(&self.endpoint.membership().borrow().credentials).is_none();
         let is_first_peer = !old.has_peers() && membership.credentials.flaw().is_none();

@@ -1,4 +1,4 @@
-//! The newest stream wins: a store's or a peer's new one ends its old one, which may be half dead.
+//! The newest stream wins: a store's new one ends its old one, which may be half dead.
 
 use std::{sync::Arc, time::Instant};
 

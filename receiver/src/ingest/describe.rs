@@ -61,11 +61,6 @@ impl Ingest {
         })
     }
 
-    /// How many senders have a live stream.
-    pub fn senders(&self) -> usize {
-        self.groups.senders()
-    }
-
     /// Whether any range is in the group.
     pub fn has_members(&self, sender: NodeId, group: GroupId) -> bool {
         self.groups.find(sender, group).is_ok_and(|slot| self.groups.get(slot).claims > 0)

@@ -15,12 +15,15 @@ const SHARED_NAME: &str = "another peer has this name; a certificate must identi
 impl Config {
     /// Whom the node admits, and where they are. It reads the certificates and the key.
     pub fn membership(&self) -> Result<Membership, ConfigError> {
-        let credentials = Credentials::load(&self.tls)
-            .map_err(|error| self.error(&format!("tls.{}", error.role), error))?;
-        self.membership_with(credentials, &[]).map_err(|problem| self.located(problem))
+        self.membership_with(self.credentials()?, &[]).map_err(|problem| self.located(problem))
     }
 
-    /// The same with the store's peers added. It reads no file.
+    pub(crate) fn credentials(&self) -> Result<Credentials, ConfigError> {
+        Credentials::load(&self.tls)
+            .map_err(|error| self.error(&format!("tls.{}", error.role), error))
+    }
+
+    /// The membership with the store's peers added. It reads no file.
     pub(crate) fn add_store_peers(
         &self,
         credentials: Credentials,

@@ -4,7 +4,7 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 
 use closedts_wire::{
     Timestamp, Update, api,
-    feed::{Change, Consumer, HeldTicks},
+    feed::{Change, Consumer, HeldTicks, Source},
     limits,
 };
 use futures_util::{
@@ -83,14 +83,16 @@ impl Merging {
     }
 
     fn longest_hold(&self, Update { sender, delta, .. }: &Update) -> Option<Duration> {
-        let (interval, now) = (self.parts.config.borrow().interval, Timestamp::wall());
-        let receiver = self.parts.receiving.receiver.lock();
-        let mut leading = delta.groups.iter().filter(|group| group.closed > now);
-        let is_awaited = leading.any(|group| receiver.ingest().has_members(*sender, group.id));
-        (receiver.ingest().senders() > FEW_SENDERS).then_some(if is_awaited {
-            LEAD_HOLD.min(interval)
-        } else {
-            interval
-        })
+        let is_awaited = {
+            let receiver = self.parts.receiving.receiver.lock();
+            if receiver.ingest().senders() <= FEW_SENDERS {
+                return None;
+            }
+            let now = Timestamp::wall();
+            let mut leading = delta.groups.iter().filter(|group| group.closed > now);
+            leading.any(|group| receiver.ingest().has_members(*sender, group.id))
+        };
+        let interval = self.parts.config.borrow().interval;
+        Some(if is_awaited { LEAD_HOLD.min(interval) } else { interval })
     }
 }

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use closedts_wire::NodeId;
-use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -102,16 +101,16 @@ impl Task {
             info!(peer = node.0, "linked");
         }
         // When both ends dial at once, each must keep the same link: the one that the lower id
-        // dialled. Once the peer could have given that up as silent, the newest wins, since the peer
+        // dialled. After the silence deadline the newest wins, since the peer
         // would not dial if the old one worked.
         let is_lower = mesh.endpoint.membership().borrow().node < *node;
         let is_preferred = |link: &PeerLink| link.is_outgoing() == is_lower;
         let defended_until = is_preferred(&link).then(|| Instant::now() + SILENCE_DEADLINE);
-        let next = Mutex::new(None);
+        let mut next = None;
         let replaced = async {
             while let Some(offered) = self.offers.recv().await {
                 if is_preferred(&offered) || defended_until < Some(Instant::now()) {
-                    *next.lock() = Some(offered);
+                    next = Some(offered);
                     break;
                 }
                 offered.close(LinkError::Replaced);
@@ -122,7 +121,7 @@ impl Task {
         let apply = move |delta| Ok(to.traffic.apply(from, delta)?);
         let error = link.run(mesh.traffic.subscribe(*node), apply, replaced, state.clone()).await;
         mesh.traffic.end(*node);
-        (error, next.into_inner())
+        (error, next)
     }
 
     /// Returns until when the peer is missed.

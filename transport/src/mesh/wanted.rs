@@ -25,8 +25,7 @@ pub(super) fn wanted(
     present: impl Iterator<Item = NodeId>,
     standing: impl Fn(NodeId) -> Option<Standing>,
 ) -> BTreeSet<NodeId> {
-    let listed: Vec<_> =
-        membership.listed.keys().copied().filter(|&node| membership.includes(node)).collect();
+    let listed: Vec<_> = membership.listed_and_included().collect();
     let mut wanted =
         witnesses(membership.node, &listed, |node| standing(node) == Some(Standing::Lost));
     wanted.extend(&demand.followers);

@@ -56,6 +56,11 @@ impl Membership {
         is_known && node != self.node && !self.denied.nodes.contains(&node)
     }
 
+    /// In id order.
+    pub(crate) fn listed_and_included(&self) -> impl Iterator<Item = NodeId> {
+        self.listed.keys().copied().filter(|&node| self.includes(node))
+    }
+
     pub(crate) fn address(&self, node: NodeId) -> Option<String> {
         let discovered = || Some(self.discovery.as_ref()?.of(node).address);
         self.listed.get(&node).map(|peer| peer.address.clone()).or_else(discovered)
