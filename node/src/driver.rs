@@ -1,5 +1,6 @@
 mod closer;
 mod comparer;
+mod peer_list;
 mod reminders;
 mod reporter;
 
@@ -13,7 +14,7 @@ use closedts_wire::{
 };
 use tracing::warn;
 
-use self::{closer::Closer, comparer::Comparer, reporter::Reporter};
+use self::{closer::Closer, comparer::Comparer, peer_list::PeerList, reporter::Reporter};
 use crate::{node::NodeState, queue::Visit};
 
 /// The node's side of its conversation with the transport, with no I/O.
@@ -39,8 +40,7 @@ pub struct Driver {
     comparer: Comparer,
     closer: Closer,
     reporter: Reporter,
-    /// Which of the store's lists of peers the transport has been given.
-    peers_sent: u64,
+    peers: PeerList,
     /// The table's one writer, unless a transport in this process has it.
     ingest: Option<Ingest>,
 }
@@ -53,7 +53,7 @@ impl Driver {
             comparer: Comparer::new(node.clone()),
             closer: Closer::new(node.clone()),
             reporter: Reporter::new(node.clone()),
-            peers_sent: 0,
+            peers: PeerList::default(),
             ingest: Some(ingest),
             node,
         }
@@ -118,14 +118,15 @@ impl Driver {
 
     /// The store's list of peers, if this transport does not have it. Send it with the next clock.
     pub fn poll_peers(&mut self) -> Option<Vec<PeerAddress>> {
-        let (peers, version) = &*self.node.peers.lock();
-        (std::mem::replace(&mut self.peers_sent, *version) != *version).then(|| peers.clone())
+        self.peers.poll(&self.node.peers.lock())
     }
 
     /// Takes the transport's answer to that list: why it refused it, if it did.
     pub fn handle_peers_answer(&mut self, refusal: Option<String>) {
         refusal.as_ref().inspect(|problem| warn!(problem, "the transport refused a list of peers"));
-        self.node.status.lock().peers_refused = refusal;
+        if self.peers.handle_answer(refusal.is_none()) {
+            self.node.status.lock().peers_refused = refusal;
+        }
     }
 
     /// Starts over with a transport that knows nothing of this node.
@@ -141,7 +142,7 @@ impl Driver {
     /// Stops collecting work for a transport that is gone. What is closed stays closed.
     pub fn detach(&mut self) {
         self.comparer.end_call();
-        self.peers_sent = 0;
+        self.peers.forget_transport();
         self.forget_transport();
     }
 

@@ -1,6 +1,8 @@
 //! Who gets in.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command, sync::Arc, time::Duration};
+use std::{
+    fs, os::unix::fs::PermissionsExt, path::Path, process::Command, sync::Arc, time::Duration,
+};
 
 use closedts_node::{Clock, Link, Node, NodeId, PeerAddress, Timestamp};
 use closedts_tests::{
@@ -63,8 +65,11 @@ fn expire_in(sidecar: &Sidecar, seconds: u64) -> Timestamp {
 
 /// As the docs have an operator find it.
 fn fingerprint(sidecar: &Sidecar) -> String {
+    fingerprint_of(&sidecar.path(&format!("certs/node-{}.crt", sidecar.id)))
+}
+
+fn fingerprint_of(certificate: &Path) -> String {
     let script = "openssl x509 -in \"$0\" -pubkey -noout | openssl pkey -pubin -outform der | openssl dgst -sha256 -r";
-    let certificate = sidecar.path(&format!("certs/node-{}.crt", sidecar.id));
     let output = Command::new("sh").args(["-c", script]).arg(certificate).output().unwrap();
     String::from_utf8(output.stdout).unwrap()[..64].into()
 }
@@ -88,6 +93,18 @@ fn is_refused(mut sidecars: [Sidecar; 2], config: impl Fn(String) -> String, rea
     );
     let key = fs::read_to_string(a.path("certs/node-2.key")).unwrap();
     assert!(!(b.log() + &b.get("/").unwrap()).contains(key.lines().nth(1).unwrap()));
+}
+
+/// Has node 2 dial node 1, which never dials itself.
+fn is_refused_when_dialled(mut sidecars: [Sidecar; 2]) {
+    sidecars[0].peers.clear();
+    sidecars[1].peers = vec![(1, sidecars[0].listen.to_string())];
+    sidecars.iter_mut().for_each(Sidecar::start);
+    let b = &sidecars[1];
+    eventually("it is counted", || {
+        b.metric("closedts_peers_refused_total", &["identity"]) >= Some(2.0)
+    });
+    assert_eq!(b.links_up(), 0);
 }
 
 fn is_heard(sidecars: &mut [Sidecar; 2]) {
@@ -137,16 +154,19 @@ fn a_certificate_for_another_node_than_the_one_claimed_or_dialled() {
 
 #[test]
 fn a_wildcard_stands_for_no_node() {
-    let mut sidecars = discovering();
-    sidecars[0].peers = vec![(2, sidecars[1].listen.to_string())];
-    for sidecar in &mut sidecars {
-        sidecar.settings += "\nname = \"n{node_id}.store.test\"";
-    }
-    rename(&sidecars[0], SanType::DnsName("*.store.test".try_into().unwrap()));
-    rename(&sidecars[1], SanType::DnsName("N2.store.test".try_into().unwrap()));
+    let plan = || {
+        let mut sidecars = pair(Way::Discovery).0;
+        for (sidecar, name) in sidecars.iter_mut().zip(["*.store.test", "N2.store.test"]) {
+            sidecar.settings += "\nname = \"n{node_id}.store.test\"";
+            rename(sidecar, SanType::DnsName(name.try_into().unwrap()));
+        }
+        sidecars
+    };
+    let sidecars = plan();
     sidecars[0].write_config(&sidecars[0].config());
     assert!(sidecars[0].cli(&["run", "--check"]).2.contains("a wildcard stands for no node"));
     is_refused(sidecars, |config| config, "identity");
+    is_refused_when_dialled(plan());
 }
 
 #[test]
@@ -162,6 +182,7 @@ fn a_spiffe_id_names_one_node() {
     is_heard(&mut plan("spiffe://store.test/node/1"));
     for other in ["spiffe://store.test/node/11", "spiffe://other.test/node/1"] {
         is_refused(plan(other), |config| config, "identity");
+        is_refused_when_dialled(plan(other));
     }
 }
 
@@ -212,6 +233,42 @@ fn a_link_ends_when_its_peers_certificate_expires_unless_that_was_renewed() {
     a.store().reaches(7, 100);
     assert_eq!(a.metric("closedts_peer_reconnects_total", &["peer=\"2\""]), Some(0.0));
     assert!(a.cli(&["status", "--json"]).1.contains(&fingerprint(renewed)));
+}
+
+/// Makes a second authority in `other`, and returns a config in which the node trusts both.
+fn trusting_both(sidecar: &Sidecar) -> String {
+    closedts(&sidecar.path(""), &["certs", "--out", "other", "1"]);
+    let both =
+        ["certs", "other"].map(|folder| fs::read(sidecar.path(folder).join("ca.crt")).unwrap());
+    fs::write(sidecar.path("both.crt"), both.concat()).unwrap();
+    sidecar.config().replace("certs/ca.crt", "both.crt")
+}
+
+#[test]
+fn a_renewal_from_an_unknown_authority_does_not_keep_a_link() {
+    let mut sidecars = planned();
+    expire_in(&sidecars[0], 8);
+    is_heard(&mut sidecars);
+    let [a, b] = &sidecars;
+    a.write_config(&trusting_both(a).replace("certs/node-1", "other/node-1"));
+    eventually("it is refused", || b.log().contains("refused a renewed certificate"));
+    eventually("the link ends", || b.links_up() == 0);
+}
+
+#[test]
+fn denying_an_authoritys_key_shuts_out_all_that_it_signed() {
+    let [mut a, mut b] = planned();
+    let config = trusting_both(&b);
+    b.write_config(&config);
+    a.write_config(&a.config().replace("certs/node-1", "other/node-1"));
+    [&mut a, &mut b].into_iter().for_each(|sidecar| sidecar.start_with(Command::new(binary())));
+    eventually("they are linked", || b.links_up() == 2);
+    let key = fingerprint_of(&b.path("other/ca.crt"));
+    b.write_config(&format!("{config}\n[deny]\nkeys = [\"{key}\"]"));
+    eventually("it is refused", || {
+        b.metric("closedts_peers_refused_total", &["certificate"]) >= Some(1.0)
+    });
+    assert_eq!(b.links_up(), 0);
 }
 
 #[test]

@@ -115,6 +115,45 @@ fn a_follower_misses_a_leader_that_it_never_wanted_itself() {
 }
 
 #[test]
+fn a_stale_address_does_not_disturb_the_node_that_has_it_now() {
+    let [mut a, mut b, _] = planned();
+    a.peers[2].1 = b.listen.to_string();
+    [&mut a, &mut b].into_iter().for_each(Sidecar::start);
+    eventually("node 3 is dialled there again and again", || {
+        a.metric("closedts_peers_refused_total", &["identity"]) >= Some(4.0)
+    });
+    assert_eq!(b.metric("closedts_peer_reconnects_total", &["peer=\"1\""]), Some(0.0));
+}
+
+#[test]
+fn a_discovered_follower_that_restarts_gets_the_ranges_that_name_no_followers() {
+    let [mut a, mut b] = discovering();
+    [&mut a, &mut b].into_iter().for_each(Sidecar::start);
+    let (publish, _first_report) = (a.store().publish(), b.store().report([(8, 5)]));
+    publish.send(for_followers(&[2]));
+    publish.send(lead([(8, 5)]).close(100));
+    b.store().reaches(8, 100);
+    publish.send(promise().dropped(7).close(101));
+    b.store().reaches(8, 101);
+    b.stop(Signal::TERM);
+    eventually("it is down", || a.log().contains("cannot reach a peer"));
+    b.start();
+    let _report = b.store().report([(8, 5)]);
+    b.store().reaches(8, 101);
+}
+
+#[test]
+fn discovered_peers_never_pass_for_a_majority_of_the_cluster() {
+    let [mut a] = discovering();
+    a.start();
+    let channel = block_on(closedts_wire::grpc::endpoint(&a.socket()).unwrap().connect()).unwrap();
+    let mut client = api::node_client::NodeClient::new(channel);
+    let call = block_on(client.attach(futures_util::stream::iter([api::AttachRequest::default()])));
+    let clocks = block_on(call.unwrap().into_inner().message()).unwrap().unwrap();
+    assert_eq!(clocks.peers as usize, closedts_wire::limits::PEERS);
+}
+
+#[test]
 fn a_range_that_names_no_followers_says_so_where_no_peer_is_known() {
     let [mut a, mut b] = discovering();
     [&mut a, &mut b].into_iter().for_each(Sidecar::start);
@@ -158,6 +197,10 @@ fn a_store_gives_its_peers_to_a_sidecar_or_an_embedded_transport() {
         });
     }
     assert_eq!(a.links_up(), 2, "the last list stays");
+    a.process = None;
+    a.start();
+    eventually("a new sidecar gets that list too", || a.links_up() == 2);
+    assert!(leader.status().peers_refused.is_some());
     leader.set_peers([]);
     eventually("the link ends", || {
         a.links_up() == 0 && !embedded.transport().status().peers[0].sending

@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use closedts_receiver::BadDelta;
 use closedts_sender::Demand;
-use closedts_wire::{Delta, NodeId, Sizes, feed::Change, limits};
+use closedts_wire::{Delta, NodeId, Sizes, feed::Change};
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use tokio::{
@@ -24,7 +24,7 @@ use tokio::{
 };
 
 use self::{budget::Budget, peer::Peer, retry::Retries};
-use crate::quic::{Endpoint, LinkHealth, Membership, PeerLink};
+use crate::quic::{Endpoint, LinkHealth, PeerLink};
 
 /// How often lost witnesses are replaced, and the distances are read.
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
@@ -64,7 +64,7 @@ pub struct Mesh {
 impl Mesh {
     /// It links to no one until it is [run](Self::run).
     pub fn new(endpoint: Endpoint, traffic: impl Traffic, sizes: Sizes) -> Arc<Self> {
-        let mesh = Arc::new(Self {
+        Arc::new(Self {
             endpoint,
             traffic: Box::new(traffic),
             peers: Mutex::default(),
@@ -73,9 +73,7 @@ impl Mesh {
             budget: Budget::new(sizes.handshakes),
             retries: Retries::default(),
             frame: sizes.frame,
-        });
-        mesh.count_peers();
-        mesh
+        })
     }
 
     /// Follows the demand, until the endpoint closes or the future is dropped.
@@ -111,17 +109,6 @@ impl Mesh {
     pub(crate) fn links(&self) -> BTreeMap<NodeId, LinkHealth> {
         let peers = self.peers.lock();
         peers.iter().map(|(&node, peer)| (node, peer.link.health.lock().clone())).collect()
-    }
-
-    /// Tells the clock how many peers could check it. Call it whenever the membership changes.
-    pub(crate) fn count_peers(&self) {
-        let count = match &*self.endpoint.membership().borrow() {
-            // The cluster's size is unknown, so the few peers that are linked, which may have
-            // been paused with this node, must never pass for a majority.
-            Membership { discovery: Some(_), .. } => limits::PEERS,
-            membership => membership.listed_and_included().count(),
-        };
-        self.endpoint.clock().now().expect_peers(count);
     }
 
     fn review(&self, demand: &Demand) {

@@ -83,17 +83,18 @@ impl Parts {
     /// Replaces the store's peers, or else changes nothing.
     pub(crate) fn set_store_peers(&self, peers: Vec<PeerAddress>) -> Result<(), ConfigError> {
         let mut store_peers = self.store_peers.lock();
-        let credentials = self.endpoint.membership().borrow().credentials.clone();
-        let membership = self.config.borrow().add_store_peers(credentials, &peers)?;
-        self.set_membership(membership);
+        let (config, old) = (self.config.borrow().clone(), self.membership());
+        let membership = config.add_store_peers(old.credentials.clone(), &peers)?;
+        if !old.has_peers() || old.name != membership.name {
+            config.warn_of_certificate(&membership);
+        }
+        self.endpoint.reconfigure(membership);
         *store_peers = peers;
         Ok(())
     }
 
-    fn set_membership(&self, membership: Membership) {
-        self.endpoint.reconfigure(membership);
-        // At once, or a store that has just named its first peers would not wait for their clocks.
-        self.mesh.count_peers();
+    fn membership(&self) -> Membership {
+        self.endpoint.membership().borrow().clone()
     }
 
     fn reload(&self, loaded: &mut Files, store_peers: &[PeerAddress]) -> Result<(), ConfigError> {
@@ -112,7 +113,7 @@ impl Parts {
         old.check_live_change(&new)?;
         new.check_values()?;
         // The last step that can fail comes first, so that a refused config changes nothing.
-        self.set_membership(self.usable_membership(&old, &new, store_peers)?);
+        self.endpoint.reconfigure(self.usable_membership(&old, &new, store_peers)?);
         self.clock.now().reconfigure(new.max_clock_offset);
         if new.policies() != old.policies() {
             self.sending.reconfigure(new.policies());
@@ -125,7 +126,7 @@ impl Parts {
     fn renew_certificate(&self, store_peers: &[PeerAddress]) {
         let config = self.config.borrow().clone();
         if let Ok(membership) = self.usable_membership(&config, &config, store_peers) {
-            self.set_membership(membership);
+            self.endpoint.reconfigure(membership);
         }
     }
 
@@ -137,10 +138,10 @@ impl Parts {
         store_peers: &[PeerAddress],
     ) -> Result<Membership, ConfigError> {
         let membership = new.add_store_peers(new.credentials()?, store_peers)?;
-        let was_sound =
-            old.certificate_problem(&self.endpoint.membership().borrow().credentials).is_none();
-        let is_first_peer = !old.has_peers() && membership.credentials.flaw().is_none();
-        match new.certificate_problem(&membership.credentials) {
+        let current = self.membership();
+        let was_sound = old.certificate_problem(&current).is_none();
+        let is_first_peer = !current.has_peers() && membership.credentials.flaw().is_none();
+        match new.certificate_problem(&membership) {
             Some(problem) if was_sound && !is_first_peer => Err(problem),
             _ => Ok(membership),
         }

@@ -21,7 +21,7 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tracing::{info, warn};
+use tracing::info;
 
 use crate::{
     Config, ConfigError, Embedding, admin, bulk,
@@ -217,19 +217,14 @@ async fn start_parts(
 ) -> Result<(Arc<Parts>, JoinSet<()>), ConfigError> {
     config.check_values()?;
     let (files, membership) = (Files::of(&config), config.membership()?);
-    if let Some(problem) = config.certificate_problem(&membership.credentials) {
-        warn!(problem = problem.to_string(), "doubtful certificate");
-    }
+    config.warn_of_certificate(&membership);
 
     let api = config.api_socket.as_deref().map(ApiSocket::bind).transpose();
     let api = api.map_err(|error| config.error("api_socket", error))?;
     let cannot_bind = |key, address, error: io::Error| {
         config.error(key, format!("cannot bind {address}: {error}"))
     };
-    let clock = SharedClock::new(
-        config.max_clock_offset,
-        membership.listed.len() + usize::from(membership.discovery.is_some()),
-    );
+    let clock = SharedClock::new(config.max_clock_offset, membership.possible_witnesses());
     let (listen, endpoint) = Endpoint::bind(config.listen, membership, clock.clone())
         .and_then(|endpoint| Ok((endpoint.address()?, endpoint)))
         .map_err(|error| cannot_bind("listen", config.listen, error))?;

@@ -38,7 +38,9 @@ impl Parts {
             status.unheard_ranges > 0 && self.sending.publisher.lock().names_no_followers(range);
         let (cause, sentence) = match (is_unheard, cause) {
             // With no way to find any, the node is meant to be alone.
-            (true, "none") if self.config.borrow().has_peers() => ("no_followers", UNHEARD.into()),
+            (true, "none") if self.endpoint.membership().borrow().has_peers() => {
+                ("no_followers", UNHEARD.into())
+            }
             (true, _) => (cause, format!("{sentence} {UNHEARD}")),
             (false, _) => (cause, sentence),
         };

@@ -4,9 +4,10 @@ use std::{path::Path, time::Duration};
 
 use closedts_sender::Policy;
 use closedts_wire::{Identity, limits};
+use tracing::warn;
 
 use super::{Config, ConfigError, Fault, fault, missing, require};
-use crate::quic::Credentials;
+use crate::quic::Membership;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
@@ -18,7 +19,7 @@ impl Config {
     pub fn check(&self) -> Result<(), ConfigError> {
         self.require_socket()?;
         self.check_values()?;
-        self.certificate_problem(&self.membership()?.credentials).map_or(Ok(()), Err)
+        self.certificate_problem(&self.membership()?).map_or(Ok(()), Err)
     }
 
     /// A sidecar's store has no other way to it.
@@ -56,12 +57,12 @@ impl Config {
 
     /// Why peers will probably refuse this node. A transport starts all the same, because they may
     /// have other authorities or another name for it, and it can serve its store without them.
-    pub(crate) fn certificate_problem(&self, credentials: &Credentials) -> Option<ConfigError> {
+    pub(crate) fn certificate_problem(&self, membership: &Membership) -> Option<ConfigError> {
+        let Membership { name, credentials, .. } = membership;
         if let Some((role, problem)) = credentials.flaw() {
             return Some(self.error(&format!("tls.{role}"), problem));
         }
-        let name = self.own_name();
-        let error = credentials.check_own(&name).err().filter(|_| self.has_peers())?;
+        let error = credentials.check_own(name).err().filter(|_| membership.has_peers())?;
         Some(self.error(
             "tls.cert",
             format!(
@@ -69,6 +70,12 @@ impl Config {
                 self.tls.ca, name
             ),
         ))
+    }
+
+    pub(crate) fn warn_of_certificate(&self, membership: &Membership) {
+        if let Some(problem) = self.certificate_problem(membership) {
+            warn!(problem = problem.to_string(), "doubtful certificate");
+        }
     }
 
     /// Whether a running transport can go from these settings to `new`.

@@ -19,7 +19,7 @@ impl Config {
     }
 
     pub(crate) fn credentials(&self) -> Result<Credentials, ConfigError> {
-        Credentials::load(&self.tls)
+        Credentials::load(&self.tls, &self.denied)
             .map_err(|error| self.error(&format!("tls.{}", error.role), error))
     }
 
@@ -32,16 +32,6 @@ impl Config {
         let blame = |Fault(problem)| fault("the store's peers", problem);
         self.membership_with(credentials, from_store)
             .map_err(|problem| ConfigError { path: None, fault: blame(problem) })
-    }
-
-    /// Whether the settings name any other node, or a way to find one.
-    pub(crate) fn has_peers(&self) -> bool {
-        self.discovery.is_some() || self.peers.keys().any(|&node| node != self.node)
-    }
-
-    /// What the peers expect this node's certificate to carry, if they share these settings.
-    pub(super) fn own_name(&self) -> String {
-        self.name_of(self.node, self.peers.get(&self.node))
     }
 
     pub(super) fn check_peers(&self) -> Result<(), Fault> {
@@ -70,7 +60,9 @@ impl Config {
         let mut listed = self.listed(from_store)?;
         Ok(Membership {
             node: self.node,
-            name: listed.remove(&self.node).map_or_else(|| self.own_name(), |own| own.name),
+            name: listed
+                .remove(&self.node)
+                .map_or_else(|| self.name_of(self.node, None), |own| own.name),
             cluster: self.cluster.clone(),
             listed,
             discovery: self.discovery.clone(),

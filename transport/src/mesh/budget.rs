@@ -23,6 +23,8 @@ pub(super) struct Budget {
     turns: Semaphore,
     dials: Semaphore,
     look_ups: Semaphore,
+    /// Names that failed last time may each hang in the resolver, and must leave turns for the rest.
+    doubtful_look_ups: Semaphore,
     /// A permit for each caller that has yet to prove who it is, whether it is waiting or has begun.
     unproved: Arc<Semaphore>,
     /// Where those are calling from. A peer that is calling need not be dialled.
@@ -48,6 +50,7 @@ impl Budget {
             turns: Semaphore::new(AT_ONCE),
             dials: Semaphore::new(DIALS_AT_ONCE),
             look_ups: Semaphore::new(LOOK_UPS_AT_ONCE),
+            doubtful_look_ups: Semaphore::new(LOOK_UPS_AT_ONCE / 2),
             unproved: Arc::new(Semaphore::new(unproved)),
             callers: Addresses::default(),
             preferred_dials: Addresses::default(),
@@ -67,8 +70,10 @@ impl Budget {
         Turn { _turn: acquire(&self.turns).await, _dial: Some(dial) }
     }
 
-    pub(super) async fn look_up(&self) -> SemaphorePermit<'_> {
-        acquire(&self.look_ups).await
+    pub(super) async fn look_up(&self, is_doubtful: bool) -> impl Send {
+        let doubtful =
+            if is_doubtful { Some(acquire(&self.doubtful_look_ups).await) } else { None };
+        (doubtful, acquire(&self.look_ups).await)
     }
 }
 

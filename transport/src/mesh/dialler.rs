@@ -22,11 +22,13 @@ pub(super) struct Dialler {
     peer: Arc<Peer>,
     /// Addresses that answered a knock but gave no link. Others are tried first.
     failed: Vec<SocketAddr>,
+    /// The last look-up gave no address.
+    name_failed: bool,
 }
 
 impl Dialler {
     pub(super) fn new(mesh: Arc<Mesh>, peer: Arc<Peer>) -> Self {
-        Self { mesh, peer, failed: Vec::new() }
+        Self { mesh, peer, failed: Vec::new(), name_failed: false }
     }
 
     pub(super) async fn run(mut self) {
@@ -88,8 +90,15 @@ impl Dialler {
     }
 
     async fn addresses(&mut self) -> Result<Vec<SocketAddr>, LinkError> {
-        let _turn = self.mesh.budget.look_up().await;
-        let mut addresses = self.mesh.endpoint.resolve(self.peer.node).await?;
+        let Mesh { endpoint, budget, .. } = &*self.mesh;
+        let address = endpoint.membership().borrow().find(self.peer.node)?.address;
+        let _turn = match address.parse::<SocketAddr>() {
+            Ok(_) => None,
+            Err(_) => Some(budget.look_up(self.name_failed).await),
+        };
+        let resolved = endpoint.resolve(address).await;
+        self.name_failed = resolved.is_err();
+        let mut addresses = resolved?;
         if addresses.iter().all(|address| self.failed.contains(address)) {
             self.failed.clear();
         }

@@ -1,6 +1,6 @@
 //! One peer's links, one after another.
 
-use std::{sync::Arc, time::Duration};
+use std::{panic::resume_unwind, sync::Arc, time::Duration};
 
 use closedts_wire::NodeId;
 use tokio::{
@@ -59,7 +59,8 @@ impl Peer {
         match *self.down_since.borrow() {
             None => Standing::Linked,
             Some(since) if since.elapsed() < LOST_AFTER => Standing::Awaited,
-            Some(_) => Standing::Lost,
+            Some(since) if since.elapsed() < MISSED_FOR => Standing::Lost,
+            Some(_) => Standing::Gone,
         }
     }
 
@@ -80,6 +81,7 @@ impl Task {
                 biased;
                 link = self.offers.recv() => link,
                 () = until_unwanted(&mesh, &self.peer, missed_until) => None,
+                Some(Err(died)) = dialler.join_next() => resume_unwind(died.into_panic()),
             };
             if next.is_none() && self.retire(&mesh) {
                 return;
@@ -100,16 +102,16 @@ impl Task {
         if state.health.lock().announce_up() {
             info!(peer = node.0, "linked");
         }
-        // When both ends dial at once, each must keep the same link: the one that the lower id
-        // dialled. After the silence deadline the newest wins, since the peer
-        // would not dial if the old one worked.
+        // When both ends dial at once, each must keep the same link: the one that the lower id dialled.
+        // After the silence deadline the newest wins, since the peer would not dial if the old one worked.
         let is_lower = mesh.endpoint.membership().borrow().node < *node;
         let is_preferred = |link: &PeerLink| link.is_outgoing() == is_lower;
         let defended_until = is_preferred(&link).then(|| Instant::now() + SILENCE_DEADLINE);
         let mut next = None;
         let replaced = async {
             while let Some(offered) = self.offers.recv().await {
-                if is_preferred(&offered) || defended_until < Some(Instant::now()) {
+                let wins = is_preferred(&offered) || defended_until < Some(Instant::now());
+                if wins && !offered.is_closed() {
                     next = Some(offered);
                     break;
                 }

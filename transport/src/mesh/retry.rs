@@ -19,10 +19,12 @@ pub(super) enum Attempt {
 /// The sum, over the peers that are waiting, of what each one's next attempt is worth in time.
 #[derive(Default)]
 pub(super) struct Retries {
-    micros: AtomicU64,
+    /// Apart, so that many refusals do not delay finding a peer that has come back.
+    knock_micros: AtomicU64,
+    handshake_micros: AtomicU64,
 }
 
-struct Waiting<'a>(&'a Retries, u64);
+struct Waiting<'a>(&'a AtomicU64, u64);
 
 impl Attempt {
     /// However many peers are waiting, there are 300 knocks or 20 failed handshakes a second.
@@ -44,8 +46,12 @@ impl Attempt {
 
 impl Retries {
     pub(super) async fn pause(&self, attempt: Attempt, down_for: Duration) {
-        let others = self.micros.fetch_add(attempt.micros(), Relaxed);
-        let _waiting = Waiting(self, attempt.micros());
+        let sum = match attempt {
+            Attempt::Knock => &self.knock_micros,
+            Attempt::Handshake | Attempt::TimeCheck => &self.handshake_micros,
+        };
+        let others = sum.fetch_add(attempt.micros(), Relaxed);
+        let _waiting = Waiting(sum, attempt.micros());
         let pause = attempt.pause(down_for, Duration::from_micros(others));
         tokio::time::sleep(pause.mul_f64(rand::random_range(0.8..1.2))).await;
     }
@@ -53,7 +59,7 @@ impl Retries {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.micros.fetch_sub(self.1, Relaxed);
+        self.0.fetch_sub(self.1, Relaxed);
     }
 }
 

@@ -10,12 +10,14 @@ use crate::quic::Membership;
 /// Enough that one peer with a wrong clock is outvoted, even while another is down.
 const WITNESSES: usize = 4;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Standing {
     Linked,
     /// It has had no link for a moment only.
     Awaited,
     Lost,
+    /// It has been lost for so long that it may never come back.
+    Gone,
 }
 
 /// `present` are the peers that are wanted or linked now.
@@ -27,11 +29,12 @@ pub(super) fn wanted(
 ) -> BTreeSet<NodeId> {
     let listed: Vec<_> = membership.listed_and_included().collect();
     let mut wanted =
-        witnesses(membership.node, &listed, |node| standing(node) == Some(Standing::Lost));
+        witnesses(membership.node, &listed, |node| standing(node) >= Some(Standing::Lost));
     wanted.extend(&demand.followers);
     if demand.everyone {
         wanted.extend(listed);
-        wanted.extend(present.filter(|&node| standing(node) == Some(Standing::Linked)));
+        // A discovered follower that restarts does not know whom to call.
+        wanted.extend(present.filter(|&node| standing(node) != Some(Standing::Gone)));
     }
     wanted.retain(|&node| membership.includes(node));
     wanted

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use super::{
     KeyFingerprint, LinkError, Membership,
     certified::{Certified, Chain},
+    names::Names,
 };
 
 /// As in TLS 1.3's own signatures, the padding and the label keep this from passing for any other.
@@ -100,8 +101,8 @@ fn certify(
     chain: Chain,
     time: Timestamp,
 ) -> Result<Certified, LinkError> {
-    // First, so that a node that is not wanted here is told that, whatever its certificate.
-    membership.find(node)?;
+    // First, so that a fault in the dates means that it is the right node.
+    membership.check_name(node, &Names::of(&chain))?;
     let holder = Certified::new(chain, &membership.credentials, time);
     let mut holder = holder.map_err(|error| LinkError::Certificate(node, error))?;
     membership.admit(node, &mut holder).map(|()| holder)

@@ -1,17 +1,16 @@
 //! What a chain that a trusted authority signed says of its holder.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use closedts_wire::Timestamp;
 use ring::digest::{SHA256, digest};
 use rustls::{CertificateError, pki_types::CertificateDer};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::{
-    Credentials,
-    names::{canonical_name, names_of},
-    own_certificate::dates,
-};
+use super::{Credentials, names::Names, own_certificate::dates};
+
+/// A certificate's dates are whole seconds, and include the last.
+const SECOND: Duration = Duration::from_secs(1);
 
 /// Certificates, the holder's own first.
 pub(super) type Chain = Arc<[CertificateDer<'static>]>;
@@ -24,7 +23,7 @@ pub(super) struct Certified {
     chain: Chain,
     /// When the chain was valid, and under which authorities.
     verified: (Timestamp, Chain),
-    names: Vec<String>,
+    pub(super) names: Names,
     /// Of each certificate in the chain.
     pub(super) keys: Vec<KeyFingerprint>,
     pub(super) expires: Timestamp,
@@ -40,21 +39,15 @@ impl Certified {
         let parse = |der| X509Certificate::from_der(der).map_err(|_| CertificateError::BadEncoding);
         let parsed = chain.iter().map(|der| Ok(parse(der)?.1));
         let parsed = parsed.collect::<Result<Vec<_>, CertificateError>>()?;
+        // One that had already expired played no part in the proof.
+        let ends = parsed.iter().map(|link| *dates(link).end()).filter(|&end| end + SECOND > time);
         Ok(Self {
-            names: names_of(&parsed[0]),
+            names: Names::of(&chain),
             keys: parsed.iter().map(|link| KeyFingerprint::of(link.public_key().raw)).collect(),
-            expires: parsed.iter().map(|link| *dates(link).end()).fold(Timestamp::MAX, Ord::min),
+            expires: ends.min().unwrap_or_default(),
             verified: (time, credentials.trusted.clone()),
             chain: chain.clone(),
         })
-    }
-
-    pub(super) fn carries(&self, name: &str) -> bool {
-        self.names.contains(&canonical_name(name))
-    }
-
-    pub(super) fn has_wildcard(&self) -> bool {
-        self.names.iter().any(|name| name.contains('*'))
     }
 
     /// Whether these authorities would have accepted it then. It costs nothing unless they differ.
@@ -69,6 +62,10 @@ impl Certified {
 }
 
 impl KeyFingerprint {
+    pub(super) fn of_certificate(der: &CertificateDer) -> Option<Self> {
+        Some(Self::of(X509Certificate::from_der(der).ok()?.1.public_key().raw))
+    }
+
     fn of(key: &[u8]) -> Self {
         Self(digest(&SHA256, key).as_ref().try_into().expect("it has 32 bytes"))
     }

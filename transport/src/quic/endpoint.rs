@@ -11,6 +11,7 @@ use super::{
     admission::{Admission, presented},
     certified::Chain,
     frames::{Frames, close},
+    link::ask_the_time,
     names::is_host,
     slow_time::SlowTime,
     socket::{Knocker, Socket},
@@ -74,19 +75,17 @@ impl Endpoint {
         self.membership.subscribe()
     }
 
-    pub(crate) fn clock(&self) -> &SharedClock {
-        &self.clock
-    }
-
     /// Changes the peers and the credentials. A link stays up if its peer is still admitted.
     pub(crate) fn reconfigure(&self, membership: Membership) {
         self.quic.set_server_config(Some(membership.credentials.server.clone()));
+        // At once, or a store that has just named its first peers would not wait for their clocks.
+        self.clock.now().expect_peers(membership.possible_witnesses());
         self.membership.send_replace(membership);
     }
 
-    /// Each address of the node that this socket can reach. A look-up cannot be cancelled.
-    pub(crate) async fn resolve(&self, node: NodeId) -> Result<Vec<SocketAddr>, LinkError> {
-        let (address, local) = (self.membership.borrow().find(node)?.address, self.address()?);
+    /// What a host and port stand for, as far as this socket can reach. A look-up cannot be cancelled.
+    pub(crate) async fn resolve(&self, address: String) -> Result<Vec<SocketAddr>, LinkError> {
+        let local = self.address()?;
         let found = tokio::net::lookup_host(&address).await;
         let found =
             found.map_err(|source| LinkError::Resolve { address: address.clone(), source })?;
@@ -142,27 +141,25 @@ impl Endpoint {
 impl Handshake {
     /// Opens the stream, and holds the answer against the node that was dialled.
     pub async fn greet(self, node: NodeId) -> Result<PeerLink, LinkError> {
-        in_time(async {
+        let greeted = in_time(async {
+            // Before `Hello`, which replaces this node's link to whoever has the address by now.
+            let admitted = match self.admit(node, Timestamp::wall()) {
+                Err(refusal) if !refusal.is_about_dates() => return Err(refusal),
+                admitted => admitted,
+            };
             let mut frames = Frames::new(self.connection.open_bi().await?, &self.connection);
-            let greeted = async {
-                frames.send(self.endpoint.hello()).await?;
-                match self.read_hello(&mut frames).await? {
-                    answered if answered == node => self.admit(node, Timestamp::wall()),
-                    other => Err(LinkError::OtherNode(other)),
-                }
-            };
-            let refusal = match greeted.await {
-                Ok(admission) => return Ok(self.link(frames, admission)),
-                Err(refusal) => refusal,
-            };
-            if refusal.is_about_dates() {
-                let is_in_date = |time| self.admit(node, time).is_ok();
-                _ = super::link::ask_the_time(&mut frames, node, &self.endpoint.clock, is_in_date)
-                    .await;
+            frames.send(self.endpoint.hello()).await?;
+            let answered = self.read_hello(&mut frames).await?;
+            if answered != node {
+                return Err(LinkError::OtherNode(answered));
             }
-            Err(close(&self.connection, refusal))
-        })
-        .await
+            if admitted.is_err() {
+                let is_in_date = |time| self.admit(node, time).is_ok();
+                _ = ask_the_time(&mut frames, node, &self.endpoint.clock, is_in_date).await;
+            }
+            Ok(self.link(frames, admitted?))
+        });
+        greeted.await.map_err(|refusal| close(&self.connection, refusal))
     }
 
     async fn answer(self) -> Result<PeerLink, LinkError> {

@@ -88,6 +88,10 @@ impl PeerLink {
         self.frames.connection.side().is_client()
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.frames.connection.close_reason().is_some()
+    }
+
     pub(crate) fn with_frames_of(self, entries: usize) -> Self {
         Self { frame: entries, ..self }
     }
@@ -239,7 +243,8 @@ impl Running {
                     }
                 }
             }
-            let time = self.clock.now().time();
+            // A handshake goes by the wall clock, so ending the link by a later time would only make it flap.
+            let time = self.clock.now().time().min(Timestamp::wall());
             // One that is refused leaves the old one in force, and may become valid in a moment.
             renewal.take_if(|(theirs, is_logged)| self.renew(admission, theirs, time, is_logged));
             admission.check_expiry(time)?;

@@ -2,9 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use closedts_wire::NodeId;
+use closedts_wire::{NodeId, limits};
 
-use super::{Credentials, KeyFingerprint, LinkError, certified::Certified, names::canonical_name};
+use super::{
+    Credentials, KeyFingerprint, LinkError,
+    certified::Certified,
+    names::{Names, canonical_name},
+};
 
 /// Stands for a node's id in a template.
 pub(crate) const NODE_ID: &str = "{node_id}";
@@ -56,6 +60,21 @@ impl Membership {
         is_known && node != self.node && !self.denied.nodes.contains(&node)
     }
 
+    /// Whether there is any other node, or a way to find one.
+    pub(crate) fn has_peers(&self) -> bool {
+        self.discovery.is_some() || !self.listed.is_empty()
+    }
+
+    /// How many peers could check this node's clock.
+    pub(crate) fn possible_witnesses(&self) -> usize {
+        match self.discovery {
+            // The cluster's size is unknown, so the few peers that are linked, which may have
+            // been paused with this node, must never pass for a majority.
+            Some(_) => limits::PEERS,
+            None => self.listed_and_included().count(),
+        }
+    }
+
     /// In id order.
     pub(crate) fn listed_and_included(&self) -> impl Iterator<Item = NodeId> {
         self.listed.keys().copied().filter(|&node| self.includes(node))
@@ -80,16 +99,22 @@ impl Membership {
         self.listed.get(&node).cloned().or_else(discovered).ok_or(LinkError::UnknownPeer(node))
     }
 
+    /// Whether the node is included, and these names hold its own.
+    pub(super) fn check_name(&self, node: NodeId, names: &Names) -> Result<(), LinkError> {
+        let Peer { name, .. } = self.find(node)?;
+        match names.contains(&name) {
+            true => Ok(()),
+            false => Err(LinkError::WrongName { node, name, has_wildcard: names.has_wildcard() }),
+        }
+    }
+
     /// The one test for every way in: a dial, a call, a renewed certificate, and a link that is up
     /// when the membership changes.
     pub(super) fn admit(&self, node: NodeId, holder: &mut Certified) -> Result<(), LinkError> {
-        let Peer { name, .. } = self.find(node)?;
+        self.check_name(node, &holder.names)?;
         holder
             .verify_again(&self.credentials)
             .map_err(|error| LinkError::Certificate(node, error))?;
-        if !holder.carries(&name) {
-            return Err(LinkError::WrongName { node, name, has_wildcard: holder.has_wildcard() });
-        }
         match holder.keys.iter().find(|key| self.denied.keys.contains(key)) {
             Some(&key) => Err(LinkError::DeniedKey(node, key)),
             None => Ok(()),

@@ -3,8 +3,11 @@
 use std::net::IpAddr;
 
 use closedts_wire::NodeId;
-use rustls::pki_types::ServerName;
-use x509_parser::{extensions::GeneralName, prelude::X509Certificate};
+use rustls::pki_types::{CertificateDer, ServerName};
+use x509_parser::{
+    extensions::GeneralName,
+    prelude::{FromDer, X509Certificate},
+};
 
 const SPIFFE: &str = "spiffe://";
 
@@ -36,8 +39,27 @@ pub(crate) fn canonical_name(name: &str) -> String {
     }
 }
 
-/// Its subject alternative names. A wildcard stays as it is written, and so equals no node's name.
-pub(super) fn names_of(certificate: &X509Certificate) -> Vec<String> {
+/// A certificate's subject alternative names. A wildcard stays as it is written, and so equals no
+/// node's name.
+pub(super) struct Names(Vec<String>);
+
+impl Names {
+    /// Those of the chain's holder. They prove nothing until the chain is verified.
+    pub(super) fn of(chain: &[CertificateDer]) -> Self {
+        let holder = chain.first().and_then(|der| X509Certificate::from_der(der).ok());
+        Self(holder.map(|(_, holder)| names_of(&holder)).unwrap_or_default())
+    }
+
+    pub(super) fn contains(&self, name: &str) -> bool {
+        self.0.contains(&canonical_name(name))
+    }
+
+    pub(super) fn has_wildcard(&self) -> bool {
+        self.0.iter().any(|name| name.contains('*'))
+    }
+}
+
+fn names_of(certificate: &X509Certificate) -> Vec<String> {
     let name = |name: &GeneralName| match *name {
         // An address or a SPIFFE ID counts only as a name of its own kind.
         GeneralName::DNSName(name) if !name.contains(':') && name.parse::<IpAddr>().is_err() => {

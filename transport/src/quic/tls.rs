@@ -26,7 +26,7 @@ use rustls::{
 };
 
 use super::{
-    PROTOCOL,
+    Denied, KeyFingerprint, PROTOCOL,
     certified::{Certified, Chain},
     own_certificate::OwnCertificate,
     server_chain::ServerChain,
@@ -126,11 +126,21 @@ pub(crate) struct CredentialsError {
 }
 
 impl Credentials {
-    /// Reads the files, if there are any, and parses the PEM.
-    pub(crate) fn load(Tls { ca, cert, key }: &Tls) -> Result<Self, CredentialsError> {
+    /// Reads the files, if there are any, and parses the PEM. An authority whose key is denied is
+    /// left out.
+    pub(crate) fn load(
+        Tls { ca, cert, key }: &Tls,
+        denied: &Denied,
+    ) -> Result<Self, CredentialsError> {
         let (ca, cert, key) = (PemInput("ca", ca), PemInput("cert", cert), PemInput("key", key));
-        let (mut roots, trusted) =
+        let (mut roots, mut trusted) =
             (RootCertStore::empty(), ca.read::<CertificateDer>("a certificate")?);
+        let is_denied = |key| denied.keys.contains(&key);
+        trusted
+            .retain(|authority| !KeyFingerprint::of_certificate(authority).is_some_and(is_denied));
+        if trusted.is_empty() {
+            return Err(ca.fault("`deny.keys` has the key of every authority in it"));
+        }
         for authority in &trusted {
             roots.add(authority.clone()).map_err(|error| ca.fault(error))?;
         }
@@ -167,8 +177,8 @@ impl Credentials {
     pub(crate) fn check_own(&self, name: &str) -> Result<(), String> {
         let own = Certified::new(self.chain.clone(), self, Timestamp::wall());
         match own.map_err(|error| error.to_string())? {
-            own if own.carries(name) => Ok(()),
-            own if own.has_wildcard() => Err("a wildcard stands for no node".into()),
+            own if own.names.contains(name) => Ok(()),
+            own if own.names.has_wildcard() => Err("a wildcard stands for no node".into()),
             _ => Err("it lacks that name".into()),
         }
     }
