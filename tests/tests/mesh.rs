@@ -136,7 +136,7 @@ fn a_discovered_follower_that_restarts_gets_the_ranges_that_name_no_followers() 
     publish.send(promise().dropped(7).close(101));
     b.store().reaches(8, 101);
     b.stop(Signal::TERM);
-    eventually("it is down", || a.log().contains("cannot reach a peer"));
+    eventually("it is missed", || a.cli(&["status"]).1.contains("no answer"));
     b.start();
     let _report = b.store().report([(8, 5)]);
     b.store().reaches(8, 101);
