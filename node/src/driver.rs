@@ -4,18 +4,23 @@ mod peer_list;
 mod reminders;
 mod reporter;
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use closedts_receiver::{BadDelta, Ingest};
 use closedts_wire::{
-    AppliedWrites, GroupTimestamp, Identity, PeerAddress, ReplicaReport, ReportRequest, Sizes,
-    Tick, TickReply, Update,
-    clock::{PeerClocks, StoreClock, Timekeeper},
+    AppliedWrites, GroupTimestamp, Identity, PeerAddress, PeerMessage, ReplicaReport,
+    ReportRequest, Sizes, Tick, TickReply, Update,
+    clock::{COMPARE_EVERY, PeerClocks, StoreClock, Timekeeper},
 };
-use tracing::warn;
+use tracing::{debug, warn};
 
 use self::{closer::Closer, comparer::Comparer, peer_list::PeerList, reporter::Reporter};
-use crate::{node::NodeState, queue::Visit};
+use crate::{Node, node::NodeState, queue::Visit, releases::Release, stalls, telemetry};
+
+const COMPARE_WHILE_CHECKING: Duration = Duration::from_millis(4);
 
 /// The node's side of its conversation with the transport, with no I/O.
 ///
@@ -31,7 +36,9 @@ use crate::{node::NodeState, queue::Visit};
 /// 5. Unless the table is [shared](Self::share_table), pass each item of `Follow` to
 ///    [`handle_update`](Self::handle_update). Open `Report` with `on_request` set, pass each of its
 ///    requests to [`handle_report_request`](Self::handle_report_request), and send the reports.
-/// 6. Call [`detach`](Self::detach) when any call fails, and go back to 2.
+/// 6. For a [`Keeper`](crate::Keeper), relay [`poll_messages`](Self::poll_messages) to the peers, and
+///    theirs to [`handle_message`](Self::handle_message).
+/// 7. Call [`detach`](Self::detach) when any call fails, and go back to 2.
 pub struct Driver {
     node: Arc<NodeState>,
     cluster: Option<String>,
@@ -111,6 +118,15 @@ impl Driver {
         self.comparer.store_clock()
     }
 
+    /// How long until the next [`store_clock`](Self::store_clock). It is short while the node's first
+    /// lease waits for the peers' word.
+    pub fn compare_in(&self) -> Duration {
+        match self.node.clock.with_timekeeper(|timekeeper| timekeeper.is_checking()) {
+            true => COMPARE_WHILE_CHECKING,
+            false => COMPARE_EVERY,
+        }
+    }
+
     /// Takes the transport's answer to a [`store_clock`](Self::store_clock).
     pub fn handle_peer_clocks(&mut self, clocks: PeerClocks) {
         self.comparer.handle_peer_clocks(clocks);
@@ -123,10 +139,35 @@ impl Driver {
 
     /// Takes the transport's answer to that list: why it refused it, if it did.
     pub fn handle_peers_answer(&mut self, refusal: Option<String>) {
-        refusal.as_ref().inspect(|problem| warn!(problem, "the transport refused a list of peers"));
+        refusal.as_ref().inspect(|problem| {
+            warn!(node = self.node.id.0, problem, "the transport refused a list of peers")
+        });
         if self.peers.handle_answer(refusal.is_none()) {
             self.node.status.lock().peers_refused = refusal;
         }
+    }
+
+    /// The next messages for other nodes, until there are none.
+    pub fn poll_messages(&mut self) -> Vec<PeerMessage> {
+        self.node.releases.take()
+    }
+
+    /// Takes another node's message. One that makes no sense is as good as lost.
+    pub fn handle_message(&mut self, PeerMessage { peer, body }: PeerMessage) {
+        match Release::decode_all(&body) {
+            Ok(releases) => {
+                let known =
+                    releases.filter(|release| self.node.table.replica(release.range).is_some());
+                let known: Vec<_> = known.map(|release| (release.key(), (peer, release))).collect();
+                self.node.keeper.push(|news| news.releases.extend(known));
+            }
+            Err(error) => debug!(node = self.node.id.0, peer = peer.0, %error, "ignored a message"),
+        }
+    }
+
+    /// Passes the library's metrics to the process's `metrics` recorder. Call it about once a second.
+    pub fn emit_metrics(&self) {
+        telemetry::emit(&self.node());
     }
 
     /// Starts over with a transport that knows nothing of this node.
@@ -143,6 +184,7 @@ impl Driver {
     pub fn detach(&mut self) {
         self.comparer.end_call();
         self.peers.forget_transport();
+        self.node.explainer.lock().take();
         self.forget_transport();
     }
 
@@ -217,9 +259,8 @@ impl Driver {
     }
 
     /// The node that this drives.
-    #[cfg(any(feature = "sidecar", feature = "embedded"))]
-    pub(crate) fn node(&self) -> crate::Node {
-        crate::Node(self.node.clone())
+    pub(crate) fn node(&self) -> Node {
+        Node(self.node.clone())
     }
 
     fn own_ingest(&mut self) -> &mut Ingest {
@@ -234,6 +275,7 @@ impl Driver {
             ingest.restart_all();
         }
         self.node.status.lock().interval = None;
+        self.node.stalls.clear(stalls::Reporter::Ticks);
     }
 }
 

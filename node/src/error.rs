@@ -1,5 +1,5 @@
 use closedts_receiver::TableFull;
-use closedts_wire::{NodeId, RangeId, Timestamp};
+use closedts_wire::{NodeId, RangeId, Timestamp, limits};
 
 use crate::LeaseRequest;
 
@@ -10,7 +10,8 @@ pub enum Unavailable {
     /// Send the request there.
     #[error("node {0} holds the lease")]
     LeaseholderIs(NodeId),
-    /// No lease covers the request. [Acquire](crate::Range::acquire) one, or renew this node's.
+    /// No lease covers the request. A [`Keeper`](crate::Keeper) sees to that, so try again soon.
+    /// Without one, [acquire](crate::Range::acquire) a lease, or renew this node's.
     #[error("no valid lease covers the request")]
     NoLease,
     /// This node has proposed a new lease. If that command is lost, acquire another.
@@ -37,6 +38,12 @@ pub enum Unavailable {
     /// from this node.
     #[error("this node's clock cannot be trusted now")]
     ClockNotTrusted,
+    /// The store is not taking its keeper's [`Duties`](crate::Duties) as fast as they come.
+    #[error("{} proposals already wait for the store to take them", limits::QUEUED_PROPOSALS)]
+    TooManyProposals,
+    /// The keeper has shut down, or its [`Duties`](crate::Duties) were dropped.
+    #[error("the keeper has stopped")]
+    KeeperStopped,
 }
 
 /// Why a node cannot ask for a range's lease yet.

@@ -22,7 +22,10 @@ mod blocking;
 mod clock;
 mod driver;
 mod error;
+#[cfg(test)]
+mod fixture;
 mod horizon;
+mod keeper;
 #[cfg(any(feature = "sidecar", feature = "embedded"))]
 mod link;
 #[cfg(all(test, loom))]
@@ -32,11 +35,14 @@ mod policies;
 mod queue;
 mod range;
 mod refusals;
+mod releases;
 mod replica;
 mod replicated;
 mod shared_leases;
-#[cfg(test)]
-mod testing;
+mod stalls;
+mod telemetry;
+#[cfg(feature = "testing")]
+pub mod testing;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod tracker;
@@ -45,18 +51,21 @@ mod uncertainty;
 pub use clock::{Clock, ClockAhead};
 pub use closedts_receiver::{Read, ReadKind, Refusal, TooStale, WatchEnded};
 pub use closedts_wire::{
-    Lai, NodeId, PeerAddress, Promise, RangeId, Settings, Timestamp, clock::ClockStatus,
+    Explanation, HybridTimestamp, Lai, NodeId, OracleTimestamp, PeerAddress, Promise, RangeId,
+    Settings, Timestamp, clock::ClockStatus,
 };
 pub use driver::Driver;
 pub use error::{AcquireError, MergeError, OpenError, Unavailable};
+pub use keeper::{Duties, Duty, Keeper, Leases};
 #[cfg(any(feature = "sidecar", feature = "embedded"))]
 pub use link::Link;
 pub use node::{Node, NodeStatus};
-pub use range::{LeaseholderRead, Permit, Range, Route, Snapshot, Write};
+pub use range::{LeaseholderRead, Permit, Range, Route, Snapshot, Write, own};
 pub use replicated::{
     Applied, Command, DecodeError, Lease, LeaseRecord, LeaseRequest, Merge, NewRange, RangeState,
     Rejected, RightSideBehind, StaleRequest,
 };
+pub use stalls::{Stall, StallCause};
 pub use uncertainty::{Limits, Uncertainty};
 #[cfg(feature = "embedded")]
 pub use {

@@ -15,16 +15,18 @@ use std::{
 };
 
 use closedts_wire::{
-    Evictions,
+    Evictions, PeerMessage,
     clock::{COMPARE_EVERY, ClockStatus},
 };
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::oneshot;
-use tracing::warn;
+use tracing::{error_span, warn};
 
 use crate::{Driver, Node};
 
 /// The longest that an applied write waits to be sent to the auditor.
 const AUDIT_EVERY: Duration = Duration::from_millis(20);
+const EMIT_EVERY: Duration = Duration::from_secs(1);
 const REDIAL: Duration = Duration::from_millis(50);
 /// A link that keeps failing in one way is logged this often.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
@@ -58,6 +60,12 @@ trait Conversation: Send + 'static {
 impl Link {
     /// Begins the clock's first check, and starts the thread, which has a tokio runtime of its own.
     fn start(mut driver: Driver, mut conversation: impl Conversation) -> io::Result<Self> {
+        driver
+            .node()
+            .clock()
+            .guard
+            .check_units()
+            .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stop, stopped) = oneshot::channel();
         let node = driver.node();
@@ -66,16 +74,19 @@ impl Link {
         node.clock().guard.set_connected(true);
         driver.check_clock();
         let thread = thread::Builder::new().name("closedts-link".into()).spawn(move || {
+            let _span = error_span!("closedts", node = node.id().0).entered();
             let driver = RefCell::new(driver);
             runtime.block_on(async {
                 tokio::select! {
                     _ = stopped => {}
                     () = stay_attached(&mut conversation, &node, &driver) => {}
                     () = watch_clock(&node) => {}
+                    () = emit_metrics(&driver) => {}
                 }
             });
             node.clock().guard.set_connected(false);
-            driver.into_inner().detach();
+            driver.borrow_mut().detach();
+            driver.borrow().emit_metrics();
         })?;
         Ok(Self { running: Some((stop, thread)) })
     }
@@ -131,4 +142,24 @@ async fn watch_clock(node: &Node) {
         status.log_changes(&mem::replace(&mut logged, status));
         tokio::time::sleep(COMPARE_EVERY).await;
     }
+}
+
+async fn emit_metrics(driver: &RefCell<Driver>) {
+    loop {
+        driver.borrow().emit_metrics();
+        tokio::time::sleep(EMIT_EVERY).await;
+    }
+}
+
+/// The node's messages for its peers, as soon as they are made.
+fn outgoing_messages(node: &Node) -> impl Stream<Item = PeerMessage> + use<> {
+    let batches = stream::unfold(node.clone(), |node| async {
+        loop {
+            match node.0.releases.take() {
+                none if none.is_empty() => node.0.releases.has_any.notified().await,
+                batch => return Some((stream::iter(batch), node)),
+            }
+        }
+    });
+    batches.flatten()
 }

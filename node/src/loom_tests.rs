@@ -4,8 +4,8 @@ use loom::thread;
 
 use crate::{
     LeaseRecord, NodeId, Timestamp,
+    fixture::{Leaseholder, SECOND, closed},
     replicated::Action,
-    testing::{Leaseholder, SECOND, closed},
 };
 
 /// A node does not fit on loom's default stack.

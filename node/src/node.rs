@@ -8,24 +8,32 @@ use std::{
 };
 
 use closedts_receiver::{Ingest, Read, Refusal, ReplicaId, Table, TooStale, WatchEnded};
-use closedts_wire::{Arena, Evictions, NodeId, PeerAddress, RangeId, Timestamp, sync::Mutex};
+use closedts_wire::{
+    Arena, Evictions, Explanation, NodeId, PeerAddress, RangeId, Timestamp, sync::Mutex,
+};
 use futures_util::Stream;
 
 use crate::{
     Clock, ClockStatus, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState,
-    Settings,
+    Settings, Stall,
     audit::AuditQueue,
     horizon::Horizon,
+    keeper::Inbox,
     policies::{Policies, Policy},
     queue::{QueueHandle, Visit, WorkQueue},
     refusals::Refusals,
+    releases,
     replica::Replica,
     replicated::LeaseKind,
     shared_leases::SharedLeases,
+    stalls::Stalls,
+    telemetry::Telemetry,
 };
 
 /// Allowed for a promise to reach a follower, on top of the time between ticks.
 const PROPAGATION: Duration = Duration::from_millis(25);
+
+pub(crate) type Explainer = Arc<dyn Fn(RangeId) -> Option<Explanation> + Send + Sync>;
 
 /// One run of a storage node. Clones share everything.
 #[derive(Clone)]
@@ -35,10 +43,11 @@ pub struct Node(pub(crate) Arc<NodeState>);
 ///
 /// # Lock order
 ///
-/// 1. One replica, and never two.
-/// 2. One of the locks in `queue`, or `policies`.
+/// 1. One lane of a keeper's outbox.
+/// 2. One replica, and never two.
+/// 3. One of the locks in `queue`, or `policies`.
 ///
-/// The table's locks, `withheld`, and the locks inside `leases` and `clock` may be taken under a
+/// The table's locks, `withheld`, `stalls`, `keeper`, and the locks inside `leases` and `clock` may be taken under a
 /// replica's, and none of the node's is taken under them. The rest are taken alone. None is held
 /// while the caller's code runs, be that a waker, a wall clock or a logger.
 pub(crate) struct NodeState {
@@ -56,6 +65,12 @@ pub(crate) struct NodeState {
     pub(crate) leases: SharedLeases,
     pub(crate) refusals: Refusals,
     pub(crate) audit: AuditQueue,
+    pub(crate) keeper: Inbox,
+    pub(crate) releases: releases::Outgoing,
+    pub(crate) stalls: Stalls,
+    pub(crate) telemetry: Telemetry,
+    /// Asks the transport that is attached.
+    pub(crate) explainer: parking_lot::Mutex<Option<Explainer>>,
     /// The latest expiration of any lease that this incarnation has held. Policy floors stay below it.
     latest_expiration: AtomicU64,
     /// Tells waiting leaseholder reads apart.
@@ -72,7 +87,7 @@ pub(crate) struct NodeState {
     pub(crate) withheld: parking_lot::Mutex<BTreeMap<RangeId, (ReplicaId, Arc<Policy>)>>,
 }
 
-/// How the node stands with its transport and its peers' clocks.
+/// How the node stands with its transport and its peers' clocks, and which of its ranges are stuck.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeStatus {
@@ -82,6 +97,10 @@ pub struct NodeStatus {
     pub error: Option<String>,
     /// Ranges led here that do not close, because the transport does not know their policy.
     pub withheld: BTreeMap<RangeId, String>,
+    /// Up to 100 of the ranges that are stuck, and why.
+    pub stalled: BTreeMap<RangeId, Stall>,
+    /// This run's shared lease has expired, so no range under it closes or takes a write.
+    pub shared_lease_expired: bool,
     /// Whether the clock is in holdover, or the node is fenced.
     pub clock: ClockStatus,
     /// Another store uses the same sidecar, and the two keep evicting each other.
@@ -112,6 +131,11 @@ impl Node {
             leases: SharedLeases::default(),
             refusals: Refusals::default(),
             audit: AuditQueue::default(),
+            keeper: Inbox::default(),
+            releases: Default::default(),
+            stalls: Stalls::default(),
+            telemetry: Telemetry::default(),
+            explainer: Default::default(),
             latest_expiration: AtomicU64::new(0),
             tickets: AtomicU64::new(0),
             evictions: Default::default(),
@@ -126,6 +150,11 @@ impl Node {
     /// The node's id.
     pub fn id(&self) -> NodeId {
         self.0.id
+    }
+
+    /// Tells this run of the node from its others. A lease names it.
+    pub fn incarnation(&self) -> u64 {
+        self.0.incarnation
     }
 
     /// The node's clock.
@@ -143,8 +172,11 @@ impl Node {
             .iter()
             .map(|(&range, (_, policy))| (range, policy.name.clone()))
             .collect();
+        let (now, (epoch, expiration)) = (self.0.clock.now(), self.0.leases.own());
         NodeStatus {
             withheld,
+            stalled: self.0.stalls.list(now),
+            shared_lease_expired: epoch > 0 && expiration <= now,
             clock,
             contested: self.0.is_contested(),
             ..self.0.status.lock().clone()
@@ -175,7 +207,7 @@ impl Node {
     }
 }
 
-/// Leases.
+/// Leases, for a store that has no [`Keeper`](crate::Keeper). One with shared leases still calls `observe`.
 impl Node {
     /// A request that renews this node's shared lease for `duration` from now, or takes a new one.
     /// The duration should be well above the longest lead.
@@ -204,6 +236,7 @@ impl Node {
         if is_own {
             self.0.note_expiration(record.expiration);
         }
+        self.0.keeper.push(|news| news.has_new_record = true);
     }
 
     /// A node's shared lease, if it is valid now: this node's own to [acquire](Range::acquire) a
@@ -216,8 +249,7 @@ impl Node {
     /// A lease of this node's for one range, which lasts `duration` from now. It waits for the
     /// clock's first check as [`heartbeat`](Self::heartbeat) does. A fenced node's is expired.
     pub fn range_lease(&self, duration: Duration) -> Lease {
-        let kind = LeaseKind::PerRange(self.0.clock.expiration_in(duration).unwrap_or_default());
-        Lease { holder: self.0.id, incarnation: self.0.incarnation, kind }
+        self.0.lease_until(self.0.clock.expiration_in(duration).unwrap_or_default())
     }
 
     fn request_shared_lease(
@@ -330,6 +362,15 @@ impl NodeState {
             (LeaseKind::PerRange(expiration), _) => expiration,
             (LeaseKind::Shared { epoch }, (own, expiration)) if epoch == own => expiration,
             _ => Timestamp::NONE,
+        }
+    }
+
+    /// A per-range lease for this incarnation.
+    pub(crate) fn lease_until(&self, expiration: Timestamp) -> Lease {
+        Lease {
+            holder: self.id,
+            incarnation: self.incarnation,
+            kind: LeaseKind::PerRange(expiration),
         }
     }
 

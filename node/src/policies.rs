@@ -1,6 +1,10 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicI64, Ordering},
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
 };
 
 use closedts_wire::{Interner, Settings, Timestamp, limits, sync::AtomicU64};
@@ -31,6 +35,11 @@ impl Policy {
         self.offset.store(nanos.min(limits::LEAD.as_nanos() as i64), Ordering::Relaxed);
     }
 
+    /// How far ahead of the clock it closes, if at all.
+    pub(crate) fn lead(&self) -> Duration {
+        Duration::from_nanos(self.offset.load(Ordering::Relaxed).try_into().unwrap_or(0))
+    }
+
     /// What the policy closes when the clock reads `now`. It is none before the first tick.
     #[inline]
     pub(crate) fn target(&self, now: Timestamp) -> Timestamp {
@@ -51,12 +60,15 @@ pub(crate) struct Policies {
     /// By index. None is ever removed, since its floor must not go down.
     policies: Vec<Arc<Policy>>,
     by_settings: Interner<ResolvedSettings>,
+    /// The indexes of those that any range has had.
+    used: BTreeSet<usize>,
 }
 
 impl Policies {
     pub(crate) fn resolve(&mut self, settings: &Settings) -> Arc<ResolvedSettings> {
         self.by_settings.get(settings, || {
             let policy = policy_named(&mut self.policies, settings.policy_name());
+            self.used.insert(policy.index);
             // The transport would refuse a longer list, and telling every peer is always right.
             let declared = match settings.named_followers().len() <= limits::FOLLOWERS {
                 true => settings.clone(),
@@ -68,6 +80,10 @@ impl Policies {
 
     pub(crate) fn add(&mut self, name: &str) {
         policy_named(&mut self.policies, name);
+    }
+
+    pub(crate) fn longest_lead_in_use(&self) -> Duration {
+        self.used.iter().map(|&index| self.policies[index].lead()).max().unwrap_or_default()
     }
 
     pub(crate) fn all(&self) -> &[Arc<Policy>] {

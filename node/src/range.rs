@@ -1,6 +1,8 @@
 //! A replica's life: opening, applying, snapshots and removal.
 
+mod handover;
 mod lease;
+pub mod own;
 mod read;
 mod reshape;
 mod write;
@@ -10,6 +12,7 @@ use std::{fmt, sync::Arc};
 use closedts_receiver::{ReplicaId, Woken};
 use closedts_wire::{RangeId, Timestamp};
 
+pub(crate) use self::handover::Standing;
 pub use self::{
     read::{LeaseholderRead, Permit, Route},
     write::Write,
@@ -21,6 +24,7 @@ use crate::{
     queue::{QueueHandle, Visit},
     replica::{LeaseState, Replica},
     replicated::LeaseKind,
+    stalls::Reporter,
 };
 
 /// A handle to this node's replica of a range. It refuses everything once the replica is removed.
@@ -110,7 +114,8 @@ impl Range {
 
     /// Forgets the replica. Call it before the data is deleted, or after a merge took the data over.
     /// Unless the range was merged away, transfer its lease first: no other node can take a shared
-    /// lease that is still being renewed.
+    /// lease that is still being renewed. If that is left undone, a [`Keeper`](crate::Keeper)
+    /// replaces the shared lease.
     pub fn remove(&self) {
         let mut slot = self.node.replicas.get(self.replica_id.index()).lock();
         let Some(mut replica) = slot.take_if(|replica| replica.is(self.replica_id)) else { return };
@@ -119,7 +124,14 @@ impl Range {
         if replica.is_withheld() {
             self.node.withheld.lock().remove(&self.id);
         }
+        if replica.stall().is_some() {
+            self.node.stalls.set(self.id, Reporter::Ticks, None, Timestamp::NONE);
+        }
         let mut woken = self.node.table.remove(self.replica_id);
+        woken.append(self.node.keeper.push(|news| {
+            news.ranges.insert(self.id);
+            news.abandoned_epoch = news.abandoned_epoch.max(replica.abandoned_epoch());
+        }));
         replica.wake_readers(&mut woken);
         drop(slot);
     }
@@ -136,6 +148,9 @@ impl Range {
             woken = self.node.table.end_watches(self.replica_id);
         }
         replica.wake_readers(&mut woken);
+        if replica.lease_sequence() != state.lease_sequence {
+            woken.append(self.node.keeper.nudge(self.id));
+        }
         if replica.adopt(state, self.node.identity(), self.queue())
             && replica.lease_state() == LeaseState::Held
             && let LeaseKind::PerRange(expiration) = replica.lease_kind()

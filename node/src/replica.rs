@@ -4,6 +4,7 @@
 //!
 //! - [`lease`]: who holds the lease, and whether the range is frozen;
 //! - [`writes`]: the floor, and writes from their start until they are settled;
+//! - [`own`]: what differs for a store with a log format of its own;
 //! - [`reads`]: leaseholder reads, which wait for those writes;
 //! - [`publish`]: what the transport has been told, and a tick's visit;
 //! - [`reports`]: what a sidecar is told of the applied LAI;
@@ -14,6 +15,7 @@
 mod activity;
 mod invariants;
 mod lease;
+mod own;
 mod publish;
 mod reads;
 mod reports;
@@ -33,7 +35,7 @@ use self::{
     writes::Proposal,
 };
 use crate::{
-    Command, RangeState,
+    Command, RangeState, StallCause,
     policies::{Policy, ResolvedSettings},
     queue::QueueHandle,
     replicated::Action,
@@ -60,6 +62,8 @@ pub(crate) struct Replica {
     lease_is_shared: bool,
     /// Whether the latest lease is this incarnation's to use.
     lease_state: LeaseState,
+    /// A release has gone out for the next lease, in case that is this incarnation's.
+    declines_next_lease: bool,
     /// Whether the range is, or may be about to be, frozen for a merge.
     freeze: FreezeState,
     /// A snapshot has begun to replace the data, and none has finished since. Nothing is served.
@@ -77,6 +81,8 @@ pub(crate) struct Replica {
     next_visit: NextVisit,
     /// The transport has not been told this per-range lease's expiration.
     renewed: bool,
+    /// Why the last visit found that the range had closed no further, if it did.
+    stall: Option<StallCause>,
     /// What a sidecar knows of `applied`.
     reports: Reports,
     /// How often the range has borrowed an `activity` since a visit last found it idle.
@@ -100,6 +106,7 @@ impl Replica {
             epoch_or_expiration: 0,
             lease_is_shared: false,
             lease_state: LeaseState::NeverLeased,
+            declines_next_lease: false,
             freeze: FreezeState::No,
             installing: false,
             floor: Timestamp::NONE,
@@ -107,6 +114,7 @@ impl Replica {
             published: Published::Nothing,
             next_visit: NextVisit::WhenDue,
             renewed: false,
+            stall: None,
             reports: Reports::Unwanted,
             borrowings: 0,
             activity: None,
@@ -162,20 +170,27 @@ impl Replica {
         me: (NodeId, u64),
         queue: QueueHandle<'_>,
     ) -> bool {
-        // A command applies only under the lease and the generation that it was proposed in.
-        let voids_proposals = (self.lease_sequence, self.generation)
-            != (state.lease_sequence, state.shape.generation);
+        let is_new_lease = self.lease_sequence != state.lease_sequence;
+        let is_new_shape = self.generation != state.shape.generation;
         self.applied = state.applied();
         // Before any write can start under a new lease, so that it lands above what the old one closed.
         self.floor = self.floor.max(state.write_floor());
         if let Some(activity) = &mut self.activity {
-            let is_settled = |proposal: &mut Proposal| voids_proposals || proposal.lai <= state.lai;
-            while activity.proposed.pop_front_if(is_settled).is_some() {}
+            // A command applies only under the lease and the generation that it was proposed in. A
+            // store with its own log format vouches only for the lease.
+            let is_settled = |proposal: &Proposal| {
+                proposal.lai <= state.lai
+                    || is_new_lease
+                    || (is_new_shape && !proposal.is_own_format)
+            };
+            while activity.proposed.front().is_some_and(is_settled) {
+                activity.proposed.pop_front();
+            }
             self.return_activity_unless_busy(queue.queue);
         }
         let renewed = state.lease.is_some_and(|lease| lease.kind != self.lease_kind());
         // A proposed freeze that was superseded changes nothing in the state, but must still end.
-        (voids_proposals || renewed || self.freeze == FreezeState::Proposed)
+        (is_new_lease || is_new_shape || renewed || self.freeze == FreezeState::Proposed)
             && self.adopt_lease_and_shape(state, me, queue)
     }
 

@@ -6,7 +6,7 @@ use closedts_wire::{
 };
 use foldhash::HashMap;
 
-use crate::LeaseRecord;
+use crate::{LeaseRecord, replicated::LeaseKind};
 
 /// The newest record seen of each node's shared lease. This node's own is read without a lock.
 #[derive(Default)]
@@ -34,6 +34,14 @@ impl SharedLeases {
 
     pub(crate) fn record(&self, holder: NodeId) -> LeaseRecord {
         self.records.lock().get(&holder).copied().unwrap_or(LeaseRecord::new(holder))
+    }
+
+    /// Where a lease ends, unless it is a shared one that may still be renewed.
+    pub(crate) fn end_of(&self, holder: NodeId, lease: LeaseKind) -> Option<Timestamp> {
+        match lease {
+            LeaseKind::PerRange(expiration) => Some(expiration),
+            LeaseKind::Shared { epoch } => self.record(holder).final_expiration(epoch),
+        }
     }
 
     /// This incarnation's latest epoch, and its expiration.

@@ -6,7 +6,7 @@ use closedts_wire::{Reason, Sizes};
 
 use crate::{
     Lai, RangeId, RangeState, Read, Settings, Timestamp, Unavailable,
-    testing::{Leaseholder, NOW, SECOND, closed},
+    fixture::{Leaseholder, NOW, SECOND, closed},
 };
 
 #[test]

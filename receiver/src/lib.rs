@@ -5,6 +5,7 @@
 //! None of them does I/O or reads a clock.
 
 mod audit;
+pub mod explain;
 mod few;
 mod ingest;
 mod read;

@@ -6,10 +6,11 @@ pub mod crowd;
 pub mod faults;
 pub mod fuzz;
 pub mod hardening;
-pub mod network;
 pub mod pipeline;
 pub mod promise;
 pub mod proxy;
 pub mod scene;
 pub mod sim;
 pub mod store;
+
+pub use closedts_node::testing::network;

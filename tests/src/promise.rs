@@ -2,8 +2,7 @@
 
 use closedts_wire::{Interner, Reason, TickReply, api};
 
-pub const REGIONAL: &str = "regional";
-pub const GLOBAL: &str = "global";
+pub use crate::network::{GLOBAL, REGIONAL};
 
 #[derive(Clone, Default)]
 pub struct Draft(pub api::Promise);

@@ -1,6 +1,6 @@
 //! A whole cluster in one thread, driven by one seed.
 //!
-//! The node library, the sender, the codec and the table are the real ones. The store around them
+//! The node library with its keeper, the sender, the codec and the table are the real ones. The store around them
 //! is a toy: a range's log is a list, and a replica's data is how many of each key's writes it has.
 //! Half of the seeds cut work into tiny batches and frames, and a third of the hosts embed their
 //! transport. A failed check panics.
@@ -9,6 +9,7 @@ mod admin;
 mod clients;
 mod clocks;
 mod heal;
+mod keepers;
 mod log;
 mod oracle;
 
@@ -22,12 +23,13 @@ use closedts_node::{
     Command, LeaseRecord, LeaseRequest, Node, NodeId, Range, RangeId, RangeState, Read, Settings,
     Snapshot, Timestamp,
 };
-use closedts_wire::Sizes;
+use closedts_wire::{PeerMessage, Sizes};
 use rand::{RngExt, SeedableRng, distr::weighted::WeightedIndex, rngs::Xoshiro256PlusPlus};
 
 use self::{
     clients::{Acknowledgement, Evaluating, Reader},
     clocks::{ClockError, ClockFaults},
+    keepers::Keeping,
     oracle::Oracle,
 };
 use crate::{
@@ -55,17 +57,20 @@ const MOVES: &[Move] = &[
     (World::apply_some, 60, false),
     (World::tick, 70, false),
     (World::tick_in_part, 60, true),
-    (World::heartbeat, 25, false),
+    (World::do_duties, 120, false),
+    (World::elect, 8, true),
+    (World::hear_of_leaders, 40, false),
+    (World::relay_message, 60, false),
+    (World::shut_down, 1, true),
     (World::commit_lease_request, 30, false),
     (World::observe_leases, 40, false),
-    (World::keep_lease, 50, false),
     (World::reconnect, 20, false),
     (World::start_write, 60, false),
     (World::finish_write, 90, false),
     (World::start_read, 50, true),
     (World::continue_read, 120, false),
     (World::snapshot, 10, false),
-    (World::resend, 10, false),
+    (World::resend, 10, true),
     (World::audit, 20, false),
     (World::transfer, 8, true),
     (World::split, 8, true),
@@ -103,6 +108,10 @@ struct World {
     records: Vec<LeaseRecord>,
     proposals: Vec<LogEntry>,
     lease_requests: Vec<LeaseRequest>,
+    /// The host that leads each range's log, if any does. The log takes proposals from all of them.
+    leaders: BTreeMap<RangeId, Option<usize>>,
+    /// Each with the host that sent it.
+    messages: Vec<(usize, PeerMessage)>,
     next_id: u64,
     oracle: Oracle,
     counts: Counts,
@@ -110,6 +119,7 @@ struct World {
 
 #[derive(Default)]
 struct Store {
+    keeping: Option<Keeping>,
     replicas: BTreeMap<RangeId, Replica>,
     evaluating: Vec<Evaluating>,
     proposed: Vec<LogEntry>,
@@ -137,6 +147,13 @@ struct Data {
     span: Span<usize>,
     applied: usize,
     writes: [usize; KEYS],
+}
+
+/// The store's part of a write that goes through the keeper.
+struct Put {
+    key: usize,
+    local_timestamp: Timestamp,
+    moved: bool,
 }
 
 #[derive(Clone)]
@@ -209,7 +226,7 @@ impl World {
             clock_errors: (0..size).map(|_| ClockError::default()).collect(),
             carry_closed: rng.random(),
             partial_followers: rng.random_ratio(1, 4),
-            network: Network::mixed(&modes, sizes, MAX_OFFSET, steady_from),
+            network: Network::mixed(NodeId(0), &modes, sizes, MAX_OFFSET, steady_from),
             stores: (0..size).map(|_| Store::default()).collect(),
             logs: [(id, Vec::new())].into(),
             latest: [(id, first.clone())].into(),
@@ -217,6 +234,8 @@ impl World {
             records,
             proposals: Vec::new(),
             lease_requests: Vec::new(),
+            leaders: BTreeMap::new(),
+            messages: Vec::new(),
             next_id: 0,
             oracle: Oracle::default(),
             counts: Counts::new(),
@@ -224,6 +243,7 @@ impl World {
         };
         world.change_offsets(0);
         world.pass_time(0);
+        (0..size).for_each(|host| world.start_keeper(host));
         (0..size).for_each(|host| world.open(host, first.clone()));
         world
     }
@@ -316,6 +336,7 @@ impl World {
         self.audit(host);
         let Store { replicas, .. } = std::mem::take(&mut self.stores[host]);
         self.start_node_anew(host);
+        self.start_keeper(host);
         for replica in replicas.into_values() {
             self.open(host, replica.installing.map_or(replica.data, |(_, whole)| whole));
         }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use closedts_sender::BadReply;
 use closedts_wire::{
-    AppliedWrites, Identity, PeerAddress, RefusalCounts, Tick, TickReply,
+    AppliedWrites, Explanation, Identity, PeerAddress, PeerMessage, RangeId, RefusalCounts, Tick,
+    TickReply,
     clock::{PeerClocks, StoreClock},
 };
+use futures_util::Stream;
 
 use crate::{
     ConfigError,
@@ -35,6 +37,25 @@ impl Embedding {
             attachment: Attachment::begin(&parts.sending, identity.max_clock_offset),
             publishing: Publishing::begin(&parts.sending),
             auditing: is_audited.then(|| Auditing::start(&parts.receiving)),
+        }
+    }
+
+    /// Passes a message to another store, if there is a link to it with room.
+    pub fn send(&self, message: PeerMessage) {
+        self.0.mesh.send(message);
+    }
+
+    /// The other stores' messages from now on.
+    pub fn messages(&self) -> impl Stream<Item = PeerMessage> + use<> {
+        self.0.mesh.messages()
+    }
+
+    /// Gives what `closedts explain` shows, for as long as the transport runs.
+    pub fn explainer(&self) -> impl Fn(RangeId) -> Option<Explanation> + use<> {
+        let parts = Arc::downgrade(&self.0);
+        // An embedded store writes the table itself, so there is nothing to ask it.
+        move |range| {
+            parts.upgrade().map(|parts| parts.facts(range, Ok(()), &parts.status()).explain())
         }
     }
 }

@@ -5,6 +5,7 @@ mod binding;
 mod check;
 mod follow;
 mod publish;
+mod relay;
 mod report;
 mod sets;
 mod socket;

@@ -14,14 +14,15 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use closedts_receiver::BadDelta;
 use closedts_sender::Demand;
-use closedts_wire::{Delta, NodeId, Sizes, feed::Change};
-use futures_util::stream::BoxStream;
+use closedts_wire::{Delta, NodeId, PeerMessage, Sizes, feed::Change, limits};
+use futures_util::{Stream, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, broadcast, watch},
     task::JoinSet,
     time::{MissedTickBehavior, interval},
 };
+use tokio_stream::{StreamExt, wrappers::BroadcastStream};
 
 use self::{budget::Budget, peer::Peer, retry::Retries};
 use crate::quic::{Endpoint, LinkHealth, PeerLink};
@@ -56,6 +57,8 @@ pub struct Mesh {
     /// Tasks that have yet to be started.
     starting: Mutex<Vec<peer::Task>>,
     has_starting: Notify,
+    /// What other stores have said to this node's.
+    messages: broadcast::Sender<PeerMessage>,
     budget: Budget,
     retries: Retries,
     frame: usize,
@@ -70,6 +73,7 @@ impl Mesh {
             peers: Mutex::default(),
             starting: Mutex::default(),
             has_starting: Notify::new(),
+            messages: broadcast::Sender::new(limits::PEER_MESSAGES),
             budget: Budget::new(sizes.handshakes),
             retries: Retries::default(),
             frame: sizes.frame,
@@ -111,6 +115,18 @@ impl Mesh {
         peers.iter().map(|(&node, peer)| (node, peer.link.health.lock().clone())).collect()
     }
 
+    /// Passes a message to another store, if there is a link to it with room.
+    pub(crate) fn send(&self, PeerMessage { peer, body }: PeerMessage) {
+        if let Some(peer) = self.peers.lock().get(&peer) {
+            peer.link.send(body);
+        }
+    }
+
+    /// The other stores' messages from now on. A reader that falls behind loses the oldest.
+    pub(crate) fn messages(&self) -> impl Stream<Item = PeerMessage> + use<> {
+        BroadcastStream::new(self.messages.subscribe()).filter_map(Result::ok)
+    }
+
     fn review(&self, demand: &Demand) {
         let membership = self.endpoint.membership();
         let furthest = {
@@ -133,7 +149,7 @@ impl Mesh {
 
     fn peer<'a>(&self, peers: &'a mut BTreeMap<NodeId, Arc<Peer>>, node: NodeId) -> &'a Peer {
         peers.entry(node).or_insert_with(|| {
-            let (peer, task) = Peer::new(node);
+            let (peer, task) = Peer::new(node, self.messages.clone());
             self.starting.lock().push(task);
             self.has_starting.notify_one();
             peer

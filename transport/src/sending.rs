@@ -99,7 +99,8 @@ impl Sending {
         })
     }
 
-    fn tick(&self) -> Tick {
+    /// The one that the store would be sent now.
+    pub(crate) fn tick(&self) -> Tick {
         let (now, clock) = {
             let clock = self.clock.now();
             (clock.time(), clock.status())

@@ -1,6 +1,7 @@
 //! The assembly: binds what the config names, and runs every part on threads of its own.
 
 use std::{
+    cell::Cell,
     io,
     net::SocketAddr,
     sync::{Arc, OnceLock, mpsc},
@@ -21,7 +22,7 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tracing::info;
+use tracing::{Span, error_span, info, span::EnteredSpan};
 
 use crate::{
     Config, ConfigError, Embedding, admin, bulk,
@@ -151,9 +152,15 @@ impl Transport {
         let (started, start) = mpsc::sync_channel(1);
         let cannot_start = |config: &Config, error| config.error("cannot start a thread", error);
         let own = config.clone();
-        let run = move || match new_runtime() {
+        // Several nodes may be embedded in one process, and share its log.
+        let span = if ingest.is_some() {
+            error_span!("closedts", node = config.node.0)
+        } else {
+            Span::none()
+        };
+        let run = move || match new_runtime(span.clone()) {
             Ok(runtime) => {
-                runtime.block_on(run(own, ingest, started));
+                span.in_scope(|| runtime.block_on(run(own, ingest, started)));
                 runtime.shutdown_timeout(FAREWELL);
             }
             Err(error) => _ = started.send(Err(cannot_start(&own, error))),
@@ -179,11 +186,16 @@ impl Drop for Transport {
 
 /// One worker, since handing a tick's many small tasks between threads costs more than doing them.
 /// Long work moves to [other threads](bulk), which only the multi-threaded scheduler allows.
-fn new_runtime() -> io::Result<Runtime> {
+fn new_runtime(span: Span) -> io::Result<Runtime> {
+    thread_local!(static ENTERED: Cell<Option<EnteredSpan>> = const { Cell::new(None) });
     runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .thread_name("closedts-io")
-        .on_thread_start(bulk::claim_thread)
+        .on_thread_start(move || {
+            bulk::claim_thread();
+            ENTERED.set(Some(span.clone().entered()));
+        })
+        .on_thread_stop(|| ENTERED.set(None))
         .enable_all()
         .build()
 }

@@ -2,6 +2,7 @@
 #![allow(missing_docs, clippy::doc_lazy_continuation)]
 
 mod clock;
+mod explain;
 mod follow;
 mod peers;
 mod publish;

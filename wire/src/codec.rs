@@ -33,6 +33,8 @@ pub enum Message {
     Wanted(bool),
     /// The speaker has a new certificate.
     Renewal(Renewal),
+    /// From the speaker's store to the listener's.
+    Store(Bytes),
 }
 
 /// A new certificate, and proof that the speaker has its key.
@@ -86,6 +88,7 @@ impl Message {
             }
             Self::Heartbeat(heartbeat) => vec![frame(encode_heartbeat(heartbeat))],
             Self::Delta(delta) => encode_delta(delta, limits::FRAME_ENTRIES),
+            Self::Store(body) => vec![frame(Body::StoreMessage(body))],
             Self::Wanted(wanted) => vec![frame(Body::Wanted(wanted))],
             Self::Renewal(Renewal { chain, scheme, signature }) => {
                 vec![frame(Body::Renewal(pb::Renewal { chain, scheme: scheme.into(), signature }))]
@@ -147,6 +150,7 @@ impl Decoder {
             }
             Body::Heartbeat(heartbeat) => Ok(Message::Heartbeat(decode_heartbeat(heartbeat))),
             Body::Delta(delta) => decode_delta(delta).map(Message::Delta),
+            Body::StoreMessage(body) => Ok(Message::Store(body)),
             Body::Wanted(wanted) => Ok(Message::Wanted(wanted)),
             Body::Renewal(pb::Renewal { chain, scheme, signature }) => {
                 // No scheme has the number 0.

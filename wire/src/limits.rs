@@ -6,6 +6,12 @@ use std::time::Duration;
 pub const FRAME_BYTES: usize = 1 << 20;
 /// Range entries in one frame or `Follow` update. A larger change spans several.
 pub const FRAME_ENTRIES: usize = 1 << 14;
+/// Bytes in one message from a store to another.
+pub const PEER_MESSAGE_BYTES: usize = 256 << 10;
+/// Such messages that may wait for one link, or for the store.
+pub const PEER_MESSAGES: usize = 64;
+/// Commands that may wait for a store to take them from its keeper, for each 64th of its ranges.
+pub const QUEUED_PROPOSALS: usize = 1 << 14;
 /// Bytes in one gRPC message.
 pub const MESSAGE_BYTES: usize = 64 << 20;
 /// Entries of one gRPC message that are empty, or hold at most three bytes.

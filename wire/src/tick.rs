@@ -102,6 +102,17 @@ impl Reason {
         Self::LeaseExpired,
     ];
 
+    /// As metrics and explanations give it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unspecified => "unspecified",
+            Self::WriteInFlight => "write_in_flight",
+            Self::Frozen => "frozen",
+            Self::LeaseTransfer => "lease_transfer",
+            Self::LeaseExpired => "lease_expired",
+        }
+    }
+
     /// A reason from a newer version still makes the range active.
     pub(crate) fn from_number(number: impl TryInto<usize>) -> Self {
         number.try_into().ok().and_then(|number| Self::ALL.get(number).copied()).unwrap_or_default()

@@ -75,6 +75,17 @@ impl Guard {
         self.steady.get_or_init(|| SteadyClock::system(&self.wall));
     }
 
+    /// Refuses a wall clock that gives an oracle's timestamps.
+    #[cfg(any(feature = "sidecar", feature = "embedded"))]
+    pub(crate) fn check_units(&self) -> Result<(), &'static str> {
+        match closedts_wire::OracleTimestamp::is_unconverted((self.wall)(), Timestamp::wall()) {
+            true => Err(
+                "the clock gives an oracle's `ms << 18 | logical`, and not nanoseconds; convert every timestamp with `OracleTimestamp`",
+            ),
+            false => Ok(()),
+        }
+    }
+
     pub(crate) fn has_steady_clock(&self) -> bool {
         self.steady.get().is_some()
     }

@@ -5,10 +5,12 @@ use tracing::warn;
 
 use super::{reminders::Reminders, take_last};
 use crate::{
+    StallCause,
     node::NodeState,
     policies::{Policies, Policy},
     queue::{Due, Visit},
     replica::shared_lease_id,
+    stalls::Reporter,
 };
 
 /// Answers the ticks of one attachment.
@@ -93,6 +95,7 @@ impl Closer {
         self.to_visit.chunk_by_mut(|a, b| a.range == b.range).for_each(<[_]>::sort_unstable);
         self.to_visit.dedup();
         self.unanswered = true;
+        node.telemetry.count_tick(self.to_visit.len());
         let mut status = node.status.lock();
         (status.interval, status.error) = (Some(tick.interval), None);
     }
@@ -167,16 +170,25 @@ impl Closer {
             add_schedules(&mut self.schedules, &node.policies.lock());
         }
         let schedule = &mut self.schedules[replica.policy().index];
+        let stalled_before = replica.stall();
         if let Some(at) = replica.visit(visit, schedule.closing, reply) {
             schedule.reminders.add(at, visit);
         }
         replica.return_idle_activity(&node.queue);
-        if replica.is_withheld() {
+        if replica.stall() != stalled_before {
+            node.stalls.set(range, Reporter::Ticks, replica.stall(), node.clock.last());
+        }
+        if replica.stall() == Some(StallCause::CommandUnapplied) {
+            // A waker is the caller's code.
+            drop(slot);
+            node.keeper.nudge(range);
+        } else if replica.is_withheld() {
             node.withheld.lock().insert(range, (id, schedule.policy.clone()));
             // A logger is the caller's code.
             drop(slot);
             if !mem::replace(&mut schedule.has_withheld, true) {
                 warn!(
+                    node = node.id.0,
                     policy = schedule.policy.name,
                     "the sidecar does not know this policy, so its ranges do not close"
                 );

@@ -24,7 +24,9 @@ impl Reporter {
     }
 
     pub(super) fn handle_tick(&mut self) {
-        self.refusals = self.refusals.or_else(|| self.node.refusals.take());
+        self.refusals = self.refusals.or_else(|| {
+            self.node.refusals.take().inspect(|counts| self.node.telemetry.count_refusals(counts))
+        });
         self.take_queued();
     }
 

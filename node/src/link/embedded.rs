@@ -1,15 +1,17 @@
 //! The conversation with a transport in this process: plain values, and one table.
 
-use std::{cell::RefCell, convert::Infallible, io, sync::Arc};
+use std::{cell::RefCell, convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
 
 use closedts_transport::{
     BadReply, Config, ConfigError, EmbeddedStore, Embedding, Failed, Transport,
 };
-use closedts_wire::clock::COMPARE_EVERY;
-use futures_util::FutureExt;
-use tokio::time::{MissedTickBehavior, interval};
+use futures_util::{FutureExt, StreamExt, future::join};
+use tokio::{
+    task::yield_now,
+    time::{MissedTickBehavior, interval, sleep},
+};
 
-use super::{AUDIT_EVERY, Conversation, Link};
+use super::{AUDIT_EVERY, Conversation, Link, outgoing_messages};
 use crate::{Driver, Node};
 
 /// A transport that runs inside the store. Dropping it stops it, and frees its ports.
@@ -27,9 +29,9 @@ pub enum EmbedError {
     /// The settings are wrong, are another node's, or name an address that cannot be bound.
     #[error(transparent)]
     Config(#[from] ConfigError),
-    /// The link's thread could not start.
-    #[error("cannot start a thread: {0}")]
-    Thread(#[from] io::Error),
+    /// The link's thread could not start, or the node's clock does not give nanoseconds.
+    #[error("cannot attach the node: {0}")]
+    Link(#[from] io::Error),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -83,8 +85,19 @@ impl Conversation for InProcess {
         self.transport.failed().now_or_never().map_or(Ok(()), Err)?;
         let store = self.embedding.attach(&driver.borrow().identity(), node.is_audited());
         driver.borrow_mut().attach();
+        *node.0.explainer.lock() = Some(Arc::new(self.embedding.explainer()));
+        // Each yields after a message, so that the other end of the queue gets its turn.
+        let sending = outgoing_messages(node).for_each(|message| {
+            self.embedding.send(message);
+            yield_now()
+        });
+        let receiving = self.embedding.messages().for_each(|message| {
+            driver.borrow_mut().handle_message(message);
+            yield_now()
+        });
         tokio::select! {
             failed = self.transport.failed() => Err(failed.into()),
+            _ = join(sending, receiving) => unreachable!("the node's messages never end"),
             failed = serve(store, driver, node.is_audited()) => failed,
         }
     }
@@ -99,23 +112,21 @@ async fn serve(
     driver: &RefCell<Driver>,
     is_audited: bool,
 ) -> Result<Infallible, Failure> {
-    let [mut comparisons, mut audits] = [COMPARE_EVERY, AUDIT_EVERY].map(|period| {
-        let mut timer = interval(period);
-        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        timer
-    });
+    let (mut comparison, mut audits) = (pin!(sleep(Duration::ZERO)), interval(AUDIT_EVERY));
+    audits.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut is_answering = false;
     loop {
         // A long answer goes a batch at a time, so that the peers still hear this clock meanwhile.
         tokio::select! {
             biased;
-            _ = comparisons.tick() => {
+            () = &mut comparison => {
                 let mut driver = driver.borrow_mut();
                 if let Some(peers) = driver.poll_peers() {
                     driver.handle_peers_answer(store.set_peers(peers).err().map(|error| error.to_string()));
                 }
                 let peers = store.compare_clocks(driver.store_clock()).ok_or(Failure::Replaced)?;
                 driver.handle_peer_clocks(peers);
+                comparison.set(sleep(driver.compare_in()));
             }
             _ = audits.tick(), if is_audited => {
                 driver.borrow_mut().poll_audit().into_iter().for_each(|writes| store.audit(writes));
@@ -125,7 +136,7 @@ async fn serve(
                 driver.handle_tick(&tick.ok_or(Failure::Replaced)?);
                 is_answering = answer(&mut store, &mut driver)?;
             }
-            () = tokio::task::yield_now(), if is_answering => {
+            () = yield_now(), if is_answering => {
                 is_answering = answer(&mut store, &mut driver.borrow_mut())?;
             }
         }

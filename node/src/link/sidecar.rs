@@ -7,17 +7,18 @@ use std::{
     future::pending,
     io,
     path::{Path, PathBuf},
+    pin::pin,
+    sync::Arc,
     time::Duration,
 };
 
 use closedts_receiver::BadDelta;
 use closedts_wire::{
-    Identity,
+    Identity, RangeId,
     api::{
         self, MalformedUpdate, node_client::NodeClient, receiver_client::ReceiverClient,
         sender_client::SenderClient,
     },
-    clock::COMPARE_EVERY,
     grpc, limits,
 };
 use tokio::sync::{Notify, mpsc};
@@ -28,11 +29,12 @@ use tonic::{
 };
 use tracing::info;
 
-use super::{AUDIT_EVERY, Conversation, Link};
-use crate::{Driver, Node};
+use super::{AUDIT_EVERY, Conversation, Link, outgoing_messages};
+use crate::{Driver, Node, node::Explainer};
 
 /// A sidecar that answers no ping for this long is given up, and what was kept for it is freed.
 const PING: Duration = Duration::from_secs(5);
+const EXPLAIN_WAIT: Duration = Duration::from_secs(3);
 
 impl Driver {
     /// Starts a thread that talks to the sidecar on this Unix socket, which need not exist yet.
@@ -86,6 +88,9 @@ impl Conversation for Sidecar {
 
         let mut receiver =
             ReceiverClient::new(channel.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
+        let mut client = NodeClient::new(channel.clone());
+        let (relayed, outgoing) = mpsc::channel(1);
+        let messages = client.relay(ReceiverStream::new(outgoing)).await?;
         let (replies, outgoing) = mpsc::channel(1);
         let ticks = SenderClient::new(channel).publish(ReceiverStream::new(outgoing)).await?;
         let (reports, outgoing) = mpsc::channel(1);
@@ -97,6 +102,7 @@ impl Conversation for Sidecar {
             info!("attached to the sidecar");
         }
         driver.borrow_mut().attach();
+        *node.0.explainer.lock() = Some(explainer(client));
 
         // Each channel holds one message, so a long answer or report yields after every batch, and
         // what is listed above it goes first.
@@ -104,6 +110,8 @@ impl Conversation for Sidecar {
         tokio::select! {
             biased;
             failed = attach_call.compare_clocks(driver) => failed,
+            failed = take_messages(driver, messages.into_inner()) => failed,
+            failed = send_messages(node, relayed) => failed,
             failed = answer_ticks(driver, ticks.into_inner(), replies, &may_report) => failed,
             failed = copy_table(driver, updates.into_inner()) => failed,
             failed = take_requests(driver, acks.into_inner(), &may_report) => failed,
@@ -150,7 +158,8 @@ impl AttachCall {
     async fn compare_clocks(mut self, driver: &RefCell<Driver>) -> Result<Infallible, Failure> {
         loop {
             self.exchange(driver, None).await?;
-            tokio::time::sleep(COMPARE_EVERY).await;
+            let pause = driver.borrow().compare_in();
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -258,6 +267,43 @@ async fn take_requests(
             may_report.notify_one();
         }
     }
+}
+
+async fn send_messages(
+    node: &Node,
+    relayed: mpsc::Sender<api::PeerMessage>,
+) -> Result<Infallible, Failure> {
+    let mut messages = pin!(outgoing_messages(node));
+    loop {
+        let message = messages.next().await.ok_or(Failure::Ended)?;
+        // If the call has ended, the next read says why.
+        _ = relayed.send(message.into()).await;
+    }
+}
+
+async fn take_messages(
+    driver: &RefCell<Driver>,
+    mut messages: Streaming<api::PeerMessage>,
+) -> Result<Infallible, Failure> {
+    loop {
+        let message = next(&mut messages).await?;
+        driver.borrow_mut().handle_message(message.into());
+    }
+}
+
+/// Makes the call on this thread, for a caller on any other.
+fn explainer(client: NodeClient<Channel>) -> Explainer {
+    let runtime = tokio::runtime::Handle::current();
+    Arc::new(move |RangeId(range_id)| {
+        let mut client = client.clone();
+        let (answer, answered) = std::sync::mpsc::sync_channel(1);
+        let call = runtime.spawn(async move {
+            _ = answer.send(client.explain(api::ExplainRequest { range_id }).await)
+        });
+        let answer = answered.recv_timeout(EXPLAIN_WAIT);
+        call.abort();
+        Some(answer.ok()?.ok()?.into_inner().into())
+    })
 }
 
 async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Failure> {

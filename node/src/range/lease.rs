@@ -32,11 +32,7 @@ impl Range {
                     return Ok(self.surrender(replica, lease));
                 }
                 LeaseState::NeverLeased => Timestamp::NONE,
-                // Whatever an earlier replica closed or served under it is below its expiration.
-                LeaseState::NotResumable => match replica.lease_kind() {
-                    LeaseKind::PerRange(expiration) => expiration,
-                    LeaseKind::Shared { .. } => self.node.leases.own().1,
-                },
+                LeaseState::NotResumable => self.unresumed_floor(replica),
                 LeaseState::HeldByOther => self.final_expiration(replica, now)?,
             };
             Ok(self.new_lease(replica, lease, floor, true))
@@ -46,19 +42,36 @@ impl Range {
 
     /// A command that hands the lease to another node. From this call on, this node neither closes
     /// nor serves under its lease. If the command does not apply, [`acquire`](Self::acquire) anew.
-    pub fn transfer(&self, to: Lease) -> Result<Command, Unavailable> {
-        self.with_now(|replica, now| {
+    ///
+    /// Where the node has a [`Keeper`](crate::Keeper), the lease comes back unless leadership follows it.
+    pub fn transfer(&self, mut to: Lease) -> Result<Command, Unavailable> {
+        // A shared lease would last for ever on a node that never applies this. One that does apply
+        // it moves the range under its shared lease by itself.
+        if let (Some(length), LeaseKind::Shared { .. }) = (self.node.keeper.lease(), to.kind) {
+            let expiration = self.node.clock.expiration_in(length);
+            to.kind = LeaseKind::PerRange(expiration.ok_or(Unavailable::ClockNotTrusted)?);
+        }
+        let command = self.with_now(|replica, now| {
             self.holds(replica, now)?;
             Ok(self.surrender(replica, to))
-        })
+        });
+        command.inspect(|_| _ = self.node.keeper.nudge(self.id))
     }
 
     /// A command that extends this node's per-range lease to `duration` from now. It does nothing
     /// to a shared lease, which [`Node::heartbeat`](crate::Node::heartbeat) renews.
     pub fn renew(&self, duration: Duration) -> Result<Command, Unavailable> {
         let until = self.node.clock.expiration_in(duration).ok_or(Unavailable::ClockNotTrusted)?;
+        self.renew_until(until, until - duration)
+    }
+
+    pub(crate) fn renew_until(
+        &self,
+        until: Timestamp,
+        now: Timestamp,
+    ) -> Result<Command, Unavailable> {
         self.with(|replica| {
-            self.holds(replica, until - duration)?;
+            self.holds(replica, now)?;
             let expiration = match replica.lease_kind() {
                 LeaseKind::PerRange(_) => until,
                 LeaseKind::Shared { .. } => Timestamp::NONE,
@@ -163,6 +176,14 @@ impl Range {
         expiration
             .filter(|&end| end <= now)
             .ok_or(AcquireError::StillValid(replica.holder(self.node.id)))
+    }
+
+    /// Whatever an earlier replica closed or served under the lease is below its expiration.
+    pub(super) fn unresumed_floor(&self, replica: &Replica) -> Timestamp {
+        match replica.lease_kind() {
+            LeaseKind::PerRange(expiration) => expiration,
+            LeaseKind::Shared { .. } => self.node.leases.own().1,
+        }
     }
 
     fn surrender(&self, replica: &mut Replica, to: Lease) -> Command {

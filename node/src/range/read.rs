@@ -7,8 +7,8 @@ use std::{
     time::Instant,
 };
 
-use closedts_receiver::{Read, Refusal};
-use closedts_wire::{Lai, NodeId, Timestamp};
+use closedts_receiver::{Read, Refusal, Woken};
+use closedts_wire::{Explanation, Lai, NodeId, Timestamp};
 use futures_timer::Delay;
 use futures_util::FutureExt;
 
@@ -45,6 +45,7 @@ pub struct LeaseholderRead {
     proposed: Lai,
     lease_sequence: u64,
     generation: u64,
+    accepted: Timestamp,
     permit: Permit,
 }
 
@@ -87,6 +88,26 @@ impl Range {
     #[inline]
     pub fn closed(&self) -> Timestamp {
         self.node.table.closed(self.replica_id).unwrap_or_default()
+    }
+
+    /// Why the replica has the closed timestamp that it has: the answer of `closedts explain`. It asks
+    /// the transport, and so may block for a moment, or for 3 s if a sidecar hangs.
+    pub fn explain(&self) -> Explanation {
+        let explainer = self.node.explainer.lock().clone();
+        explainer.and_then(|explain| explain(self.id)).unwrap_or_else(|| {
+            let error = self.node.status.lock().error.clone();
+            let why = error.map(|error| format!(": {error}")).unwrap_or_default();
+            Explanation {
+                applied: self.standing().map(|standing| standing.applied),
+                closed: self.closed(),
+                source: "-".into(),
+                cause: "no_transport".into(),
+                sentence: format!(
+                    "No transport answers this store, so only the log closes the range{why}."
+                ),
+                sender: None,
+            }
+        })
     }
 
     /// Like [`check`](Self::check), but waits until the deadline for the read's timestamp to close.
@@ -149,6 +170,7 @@ impl Range {
             proposed: replica.accept_read(read),
             lease_sequence: replica.lease_sequence(),
             generation: replica.generation(),
+            accepted: now,
             permit: Permit { node: self.node.id, lease_start: replica.lease_start() },
         })
     }
@@ -191,6 +213,7 @@ impl LeaseholderRead {
     }
 
     fn progress(&self, waiter: Option<(u64, &mut Option<Waker>)>) -> Result<Permit, Unavailable> {
+        let mut woken_after_unlocking = Woken::default();
         self.range.with_now(|replica, now| {
             if replica.generation() != self.generation {
                 return Err(Unavailable::RangeChanged);
@@ -204,6 +227,10 @@ impl LeaseholderRead {
             }
             if now >= self.range.node.expiration(replica.lease_kind()) {
                 return Err(Unavailable::NoLease);
+            }
+            // Such a write may be lost, and no tick finds that out before its timestamp is due to close.
+            if now >= self.accepted + RECHECK {
+                woken_after_unlocking = self.range.node.keeper.nudge(self.range.id);
             }
             // Under the same lock as the look above, so that no wake-up is lost in between.
             if let Some((ticket, waker)) = waiter {

@@ -45,11 +45,13 @@ impl Range {
     /// The first step of a merge: a command that freezes this range, so that its left neighbour can
     /// absorb it. From this call on it closes, serves and writes nothing as leaseholder.
     pub fn freeze(&self, left: &RangeState) -> Result<Command, Unavailable> {
-        self.with_now(|replica, now| {
+        let command = self.with_now(|replica, now| {
             self.leads_anytime(replica, now)?;
             // Under the lock, the last reading covers every write's local timestamp.
             Ok(replica.propose_freeze(left.shape, self.node.clock.last(), self.queue()))
-        })
+        });
+        // No tick looks at a frozen range again, so none would find that this was lost.
+        command.inspect(|_| _ = self.node.keeper.nudge(self.id))
     }
 
     /// The second step of a merge: a command that absorbs the frozen right neighbour.
@@ -95,7 +97,7 @@ impl Range {
 
     /// Holds closing back as a write just above the floor would, so that no timestamp from after
     /// the range's keys change is published at a LAI from before. Returns the floor.
-    fn hold_at_floor(
+    pub(super) fn hold_at_floor(
         &self,
         replica: &mut Replica,
         now: Timestamp,

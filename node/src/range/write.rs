@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt, mem};
 
 use closedts_receiver::Woken;
-use closedts_wire::Timestamp;
+use closedts_wire::{OracleTimestamp, RangeId, Timestamp};
 
 use super::Range;
 use crate::{
@@ -69,6 +69,15 @@ impl Range {
         })
     }
 
+    /// Like [`supersede`](Self::supersede), but gives the last proposal again if that is such a
+    /// command. So a range whose log takes nothing does not pile them up.
+    pub(crate) fn supersede_once(&self) -> Result<Command, Unavailable> {
+        self.with(|replica| {
+            self.holds(replica, self.node.clock.last())?;
+            Ok(replica.supersede_once(self.id))
+        })
+    }
+
     /// Whether a command may still apply, as far as this replica has applied.
     pub fn is_pending(&self, command: &Command) -> bool {
         let pending = self.with_any(|replica| {
@@ -129,16 +138,31 @@ impl Write<'_> {
         Ok(())
     }
 
+    /// The timestamp to write at, for a store that uses an oracle's. A moved write may have landed
+    /// between two of those, and then moves on to one of its own.
+    pub fn oracle_timestamp(&mut self) -> Result<OracleTimestamp, Unavailable> {
+        loop {
+            let rounded = OracleTimestamp::at_or_above(self.timestamp);
+            match Timestamp::from(rounded) {
+                exact if exact == self.timestamp => return Ok(rounded),
+                above => self.move_above(above.previous())?,
+            }
+        }
+    }
+
     /// Takes the next LAI. The command also closes a timestamp for replicas that apply it.
+    ///
+    /// Commands must reach the log in the order of their LAIs, or the overtaken ones are rejected.
+    /// [`Keeper::propose`](crate::Keeper::propose) sees to that.
     #[inline(always)]
-    pub fn propose(self) -> Result<Command, Unavailable> {
-        self.finish(true)
+    pub fn propose(mut self) -> Result<Command, Unavailable> {
+        self.finish(true, &mut Woken::default())
     }
 
     /// Like [`propose`](Self::propose), but leaves all closing to the side transport.
     #[inline(always)]
-    pub fn propose_without_closing(self) -> Result<Command, Unavailable> {
-        self.finish(false)
+    pub fn propose_without_closing(mut self) -> Result<Command, Unavailable> {
+        self.finish(false, &mut Woken::default())
     }
 
     /// The same write, free to outlive the handle that started it.
@@ -147,19 +171,39 @@ impl Write<'_> {
         Write { range, tracked: mem::take(&mut self.tracked), ..self }
     }
 
+    pub(crate) fn range_id(&self) -> RangeId {
+        self.range.id
+    }
+
+    /// Drop `woken` once no lock is held.
     #[inline(always)]
-    fn finish(mut self, carry: bool) -> Result<Command, Unavailable> {
-        let (mut tracked, mut woken) = (self.tracked.take(), Woken::default());
-        let Self { range, timestamp, local_timestamp, .. } = &self;
-        let command = range.with(|replica| {
-            self.check_unchanged(replica)?;
-            range.leads_anytime(replica, *local_timestamp)?;
+    pub(crate) fn finish(
+        &mut self,
+        carry: bool,
+        woken: &mut Woken,
+    ) -> Result<Command, Unavailable> {
+        let at = self.timestamp;
+        self.end_evaluation(|range, replica, tracked| {
             let close_up_to = carry.then(|| range.closing_limit(replica));
-            Ok(replica.propose_write(range.id, &mut tracked, *timestamp, close_up_to, &mut woken))
+            replica.propose_write(range.id, tracked, at, close_up_to, woken)
+        })
+    }
+
+    /// Runs `propose` under the replica's lock, if the write may still be proposed.
+    #[inline(always)]
+    pub(super) fn end_evaluation<T>(
+        &mut self,
+        propose: impl FnOnce(&Range, &mut Replica, &mut Option<Tracked>) -> T,
+    ) -> Result<T, Unavailable> {
+        let mut tracked = self.tracked.take();
+        let proposed = self.range.with(|replica| {
+            self.check_unchanged(replica)?;
+            self.range.leads_anytime(replica, self.local_timestamp)?;
+            Ok(propose(&self.range, replica, &mut tracked))
         });
         // A write that was refused is still tracked, and is released as it drops.
         self.tracked = tracked;
-        command
+        proposed
     }
 
     #[inline]

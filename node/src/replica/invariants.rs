@@ -8,12 +8,16 @@ impl Replica {
         let idle = Activity::default();
         let Activity { evaluating, proposed, carried, snapshots, readers, .. } =
             self.activity.as_deref().unwrap_or(&idle);
-        let lais =
-            [self.applied.lai].into_iter().chain(proposed.iter().map(|proposal| proposal.lai));
+        // Entries in a store's own format may share an index, and do until they have one.
+        let lais = proposed.iter().map(|proposal| (proposal.lai, proposal.is_own_format));
+        let lais = [(self.applied.lai, false)].into_iter().chain(lais);
         let is_closing = matches!(self.published, Published::Inactive | Published::WriteInFlight);
         let may_close = self.lease_state == LeaseState::Held && !self.is_frozen();
         let invariants = [
-            ("proposed LAIs rise, and are above the applied one", lais.is_sorted_by(|a, b| a < b)),
+            (
+                "proposed LAIs rise, and are above the applied one",
+                lais.is_sorted_by(|a, b| a.0 < b.0 || (a == b && a.1)),
+            ),
             ("only the leaseholder has proposals", proposed.is_empty() || self.is_led_here()),
             (
                 "no unsettled write is below the due time of a range that is closing",
@@ -51,7 +55,7 @@ mod tests {
     use closedts_wire::{Lai, Timestamp};
 
     use super::*;
-    use crate::testing::Leaseholder;
+    use crate::fixture::Leaseholder;
 
     /// A range that is published as inactive, with one write proposed at 500.
     fn check_after(corrupt: fn(&mut Replica)) {

@@ -21,7 +21,7 @@ pub(crate) enum LeaseState {
     NotResumable,
     /// This replica saw it begin, and may use it.
     Held,
-    /// A command that replaces it has been proposed, and may apply at any time.
+    /// It has been released, or a command that replaces it has been proposed, which may apply at any time.
     Surrendered,
 }
 
@@ -88,6 +88,21 @@ impl Replica {
         self.write_floor()
     }
 
+    /// Has the next lease arrive surrendered, if it is this incarnation's. It is too late, and returns
+    /// false, once the replica is past the lease with this sequence.
+    pub(crate) fn decline_next_lease(&mut self, sequence: u64) -> bool {
+        let is_in_time = self.lease_sequence == sequence;
+        self.declines_next_lease |= is_in_time;
+        is_in_time
+    }
+
+    /// For a replica that is removed: the epoch of this node's shared lease that it leaves its range
+    /// under. A frozen one is taken to be merged away.
+    pub(crate) fn abandoned_epoch(&self) -> Option<u64> {
+        let is_own = self.lease_is_shared && !self.is_held_by_other();
+        (is_own && !self.is_frozen()).then_some(self.epoch_or_expiration)
+    }
+
     /// Freezes the range, to be merged into `left`. `time` is the clock's last reading.
     pub(crate) fn propose_freeze(
         &mut self,
@@ -120,7 +135,11 @@ impl Replica {
             // Only a new lease changes the state: a renewal must not revive a surrendered one.
             if state.lease_sequence != self.lease_sequence {
                 let is_mine = (lease.holder, lease.incarnation) == me;
-                self.lease_state = if is_mine { LeaseState::Held } else { LeaseState::HeldByOther };
+                self.lease_state = match (is_mine, std::mem::take(&mut self.declines_next_lease)) {
+                    (true, false) => LeaseState::Held,
+                    (true, true) => LeaseState::Surrendered,
+                    (false, _) => LeaseState::HeldByOther,
+                };
                 self.require_declaration();
             }
             self.renewed |= lease.kind != self.lease_kind();

@@ -11,7 +11,7 @@ use closedts_wire::{
 };
 
 use super::{LeaseState, Replica};
-use crate::{queue::Visit, replicated::LeaseKind};
+use crate::{StallCause, queue::Visit, replicated::LeaseKind};
 
 /// What the transport was last told.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,13 @@ impl Replica {
 
     /// Forgets what has been published, for a transport that has none of it. Follow with a visit.
     pub(crate) fn forget_published(&mut self) {
-        self.published = Published::Nothing;
+        (self.published, self.stall) = (Published::Nothing, None);
+    }
+
+    /// Why the last visit found that the range had closed no further, if it did.
+    #[inline]
+    pub(crate) fn stall(&self) -> Option<StallCause> {
+        self.stall
     }
 
     /// `closing` is what the range's policy closes in this tick, if the transport knows the policy.
@@ -80,12 +86,14 @@ impl Replica {
     ) -> Option<Timestamp> {
         let due_fell =
             mem::replace(&mut self.next_visit, NextVisit::WhenDue) == NextVisit::QueuedAndDueFell;
+        self.stall = None;
         let Some(closing) = closing.filter(|_| self.is_led_here()) else {
             self.withdraw(range, reply);
             return self.set_due(Timestamp::MAX);
         };
         self.declare(range, id, reply);
-        if let Some((published, reason)) = self.why_stopped() {
+        if let Some((published, reason, cause)) = self.why_stopped() {
+            self.stall = Some(cause);
             // No promise: the command that stopped it carries a floor, and nothing may pass that.
             if mem::replace(&mut self.published, published) != published {
                 reply.active.push(ActiveRange { range, reason, promise: Promise::default() });
@@ -116,11 +124,15 @@ impl Replica {
     }
 
     /// Why nothing at all may be closed.
-    fn why_stopped(&self) -> Option<(Published, Reason)> {
+    fn why_stopped(&self) -> Option<(Published, Reason, StallCause)> {
         if self.lease_state == LeaseState::Surrendered {
-            return Some((Published::Transferring, Reason::LeaseTransfer));
+            return Some((
+                Published::Transferring,
+                Reason::LeaseTransfer,
+                StallCause::LeaseChanging,
+            ));
         }
-        self.is_frozen().then_some((Published::Frozen, Reason::Frozen))
+        self.is_frozen().then_some((Published::Frozen, Reason::Frozen, StallCause::Frozen))
     }
 
     fn withdraw(&mut self, range: RangeId, reply: &mut TickReply) {
@@ -156,6 +168,12 @@ impl Replica {
         let promised = mem::replace(&mut self.activity().promised, promise);
         if (published, promised) != (Published::WriteInFlight, promise) {
             reply.active.push(ActiveRange { range, reason: Reason::WriteInFlight, promise });
+        }
+        if (published, promised.closed) == (Published::WriteInFlight, promise.closed) {
+            self.stall = Some(match self.activity().evaluating.bound() == oldest {
+                true => StallCause::WriteEvaluating,
+                false => StallCause::CommandUnapplied,
+            });
         }
     }
 

@@ -22,6 +22,10 @@ pub(super) struct Proposal {
     pub(super) at: Timestamp,
     /// It changes which keys the range holds.
     pub(super) reshapes: bool,
+    /// It does nothing but take its LAI.
+    pub(super) supersedes: bool,
+    /// It is an entry of a store with [its own log format](super::own), and no [`Command`].
+    pub(super) is_own_format: bool,
 }
 
 impl Replica {
@@ -92,11 +96,28 @@ impl Replica {
     ) -> Command {
         let lai = Lai(self.last_proposed_lai().0 + 1);
         let reshapes = matches!(operation, Operation::Split { .. } | Operation::Merge { .. });
-        self.activity().proposed.push_back(Proposal { lai, at: holds, reshapes });
+        let supersedes = matches!(operation, Operation::Supersede);
+        self.activity().proposed.push_back(Proposal {
+            lai,
+            at: holds,
+            reshapes,
+            supersedes,
+            is_own_format: false,
+        });
         self.command(
             range,
             Action::Ordered(Ordered { lai, generation: self.generation, closed, operation }),
         )
+    }
+
+    /// Proposes to supersede, or gives the last proposal again if that does.
+    pub(crate) fn supersede_once(&mut self, range: RangeId) -> Command {
+        let proposed = &mut self.activity().proposed;
+        if proposed.back().is_some_and(|last| last.supersedes) {
+            // Proposals have consecutive LAIs, so it comes back with the same one.
+            proposed.pop_back();
+        }
+        self.propose(range, Operation::Supersede, Timestamp::MAX, Timestamp::NONE)
     }
 
     /// Returns the floor, and makes the range due as a write just above it would. Under the same

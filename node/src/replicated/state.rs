@@ -184,11 +184,7 @@ impl RangeState {
                 self.inherit(expired.unwrap_or_default(), expired.unwrap_or_default());
                 (self.lease, self.lease_sequence) = (Some(lease), self.lease_sequence + 1);
             }
-            Action::Renew { expiration } => {
-                if let Some(Lease { kind: LeaseKind::PerRange(until), .. }) = &mut self.lease {
-                    *until = *expiration.max(until);
-                }
-            }
+            &Action::Renew { expiration } => self.renew(expiration),
         }
         Ok(Applied::Other)
     }
@@ -203,6 +199,17 @@ impl RangeState {
     pub(crate) fn outlived(&self, Freeze { left, .. }: Freeze, neighbour: Shape) -> bool {
         !self.may_follow(left)
             || (neighbour.generation > left.generation && neighbour.edge == left.edge)
+    }
+
+    pub(crate) fn renew(&mut self, expiration: Timestamp) {
+        if let Some(Lease { kind: LeaseKind::PerRange(until), .. }) = &mut self.lease {
+            *until = expiration.max(*until);
+        }
+    }
+
+    /// For a store that runs its own merges, and so needs no record of whom the freeze is for.
+    pub(crate) fn set_frozen(&mut self, is_frozen: bool) {
+        self.freeze = is_frozen.then_some(Freeze { left: self.shape, lai: self.lai });
     }
 
     /// Where every new lease starts from.
@@ -276,7 +283,7 @@ impl RangeState {
         (self.lai, self.closed) = (command.lai, self.closed.max(command.closed));
     }
 
-    fn inherit(&mut self, floor: Timestamp, start: Timestamp) {
+    pub(crate) fn inherit(&mut self, floor: Timestamp, start: Timestamp) {
         (self.floor, self.lease_start) = (self.floor.max(floor), self.lease_start.max(start));
     }
 }

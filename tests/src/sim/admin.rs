@@ -1,23 +1,13 @@
-//! What a store does in the background: leases, splits, merges and settings.
-
-use std::time::Duration;
+//! What a store does in the background: lease records, transfers, splits, merges and settings.
 
 use closedts_node::{
-    AcquireError, Command, Lease, LeaseRecord, LeaseRequest, NodeId, Range, RangeId, RangeState,
-    Timestamp, Unavailable,
+    Command, Lease, LeaseRecord, LeaseRequest, NodeId, Range, RangeId, RangeState, Timestamp,
 };
 use rand::RngExt;
 
 use super::{Data, LONGEST_LEASE, World, take_any};
 
 impl World {
-    pub(super) fn heartbeat(&mut self, host: usize) {
-        if self.stores[host].paused_until <= self.now {
-            let request = self.node(host).heartbeat(self.lease_duration());
-            self.lease_requests.push(request);
-        }
-    }
-
     pub(super) fn commit_lease_request(&mut self, _: usize) {
         while let Some(request) = take_any(&mut self.rng, &mut self.lease_requests) {
             let request = LeaseRequest::decode(&request.encode()).unwrap();
@@ -40,47 +30,15 @@ impl World {
             .for_each(|record| node.observe(&LeaseRecord::decode(&record.encode()).unwrap()));
     }
 
-    /// Renews a lease that this host holds, or tries for one that no one does.
-    pub(super) fn keep_lease(&mut self, host: usize) {
-        let Some((range, data)) = self.any_replica(host) else { return };
-        let duration = self.lease_duration();
-        match range.lease_status() {
-            Ok(_) | Err(Unavailable::Frozen)
-                if data.state.lease().is_some_and(|l| l.expiration().is_some()) =>
-            {
-                self.submit(host, range.renew(duration).ok(), "renewal");
-            }
-            Ok(_) | Err(Unavailable::Frozen) => {}
-            Err(Unavailable::LeaseChanging) if self.rng.random_ratio(3, 4) => {}
-            Err(_) => {
-                if let Some(lease) = self.any_lease(host, host) {
-                    self.acquire(host, &range, &data, lease);
-                }
-            }
-        }
-    }
-
-    pub(super) fn acquire(&mut self, host: usize, range: &Range, data: &Data, lease: Lease) {
-        let event = match (range.lease_status(), data.state.lease()) {
-            (Err(Unavailable::LeaseChanging), _) => "new lease after a failed transfer",
-            (_, Some(old)) if old.holder() != lease.holder() => "takeover",
-            _ => "first or own lease",
-        };
-        match range.acquire(lease) {
-            Err(AcquireError::RevokeFirst(request)) => {
-                self.lease_requests.push(request);
-                self.count("revocation requested");
-            }
-            result => self.submit(host, result.ok(), event),
-        }
-    }
-
     pub(super) fn transfer(&mut self, to: usize) {
         if let Some((host, range, _)) = self.any_leaseholder()
             && let Some(lease) = self.any_lease(host, to)
         {
             let command = range.transfer(Lease::decode(&lease.encode()).unwrap());
             self.submit(host, command.ok(), "transfer");
+            if self.rng.random() {
+                self.leaders.insert(range.id(), Some(to));
+            }
         }
     }
 
@@ -150,11 +108,10 @@ impl World {
     fn any_lease(&mut self, host: usize, holder: usize) -> Option<Lease> {
         match self.rng.random() {
             true => self.node(host).shared_lease(NodeId(holder as u64)),
-            false => Some(self.node(holder).range_lease(self.lease_duration())),
+            false => {
+                let duration = self.millis(200..=LONGEST_LEASE.as_millis() as u64);
+                Some(self.node(holder).range_lease(duration))
+            }
         }
-    }
-
-    fn lease_duration(&mut self) -> Duration {
-        self.millis(200..=LONGEST_LEASE.as_millis() as u64)
     }
 }

@@ -5,7 +5,7 @@ use closedts_node::{
 };
 use rand::RngExt;
 
-use super::{Data, KEYS, LogEntry, MAX_OFFSET, World, clocks::ClockFaults, take_any};
+use super::{Data, KEYS, LogEntry, MAX_OFFSET, Put, World, clocks::ClockFaults, take_any};
 
 const MAX_READERS: usize = 4;
 
@@ -86,6 +86,16 @@ impl World {
             return self.count("write dropped");
         }
         let local_timestamp = write.local_timestamp();
+        if self.rng.random() {
+            let (keeper, put) =
+                (self.keeping(host).keeper.clone(), Put { key, local_timestamp, moved });
+            let queued = match self.carry_closed {
+                true => keeper.propose(write, put),
+                false => keeper.propose_without_closing(write, put),
+            };
+            self.count(if queued.is_ok() { "write queued" } else { "write refused at proposal" });
+            return self.do_duties(host);
+        }
         match if self.carry_closed { write.propose() } else { write.propose_without_closing() } {
             Ok(command) => self.propose(host, &command, key, local_timestamp).moved = moved,
             Err(_) => self.count("write refused at proposal"),

@@ -1,16 +1,14 @@
-//! The faults end, the stores do their ordinary duties, and every follower must be fresh again.
+//! The faults end, and every follower must be fresh again. Only the keepers look after leases and
+//! lost commands.
 
 use std::time::Duration;
 
-use closedts_node::{Settings, Unavailable};
-use rand::RngExt;
+use closedts_node::Settings;
 
-use super::{MAX_OFFSET, World, clients::Reader};
+use super::{LogEntry, MAX_OFFSET, World, clients::Reader};
 
-const LEASE: Duration = Duration::from_secs(600);
-const ROUNDS: usize = 200;
-/// Short, so that leases are kept and not replaced, which could clear a stall.
-const ROUND: Duration = Duration::from_millis(200);
+const ROUNDS: usize = 600;
+const ROUND: Duration = Duration::from_millis(100);
 
 impl World {
     pub(super) fn heal(&mut self) {
@@ -58,28 +56,46 @@ impl World {
         let hosts = 0..self.stores.len();
         self.now = self.now + ROUND;
         self.set_clocks();
+        self.network.reconnect_all();
         self.network.compare_all_clocks();
-        let mut done = self.proposals.is_empty();
+        self.network.tick_all();
+        self.leaders.retain(|_, leader| leader.is_some());
+        for host in hosts.clone() {
+            self.stores[host].paused_until = self.now;
+            self.hear_of_leaders(host);
+            self.do_duties(host);
+        }
+        for (from, message) in std::mem::take(&mut self.messages) {
+            self.network.deliver_message(from, message);
+        }
         while !self.proposals.is_empty() {
             self.commit_next(0);
         }
-        self.lease_requests
-            .extend(self.network.hosts.iter().map(|host| host.node.heartbeat(LEASE)));
         while !self.lease_requests.is_empty() {
             self.commit_lease_request(0);
         }
+        let mut done = true;
         for host in hosts.clone() {
             self.observe_leases(host);
             done &= self.catch_up_replicas(host);
             self.stores[host].evaluating.clear();
         }
-        for host in hosts.filter(|_| done) {
-            self.resend(host);
-            self.tend_ranges(host);
+        if !done {
+            return false;
         }
-        let has_leaseholder =
-            |id| self.stores.iter().any(|s| s.replicas[id].range.lease_status().is_ok());
-        done && self.proposals.is_empty() && self.latest.keys().all(has_leaseholder)
+        for host in hosts {
+            self.tend_ranges(host);
+            self.forget_settled(host);
+            done &= !self.keeping(host).is_shutting_down;
+            done &= !self.stores[host].proposed.iter().any(holds_closing_back);
+        }
+        done && self.latest.keys().all(|id| {
+            let leader = self.leaders.get(id).copied().flatten();
+            leader.map(|leader| &self.stores[leader].replicas[id]).is_some_and(|replica| {
+                let closing = self.now.offset(self.network.offsets[replica.policy].1);
+                replica.range.lease_status().is_ok_and(|expiration| expiration > closing)
+            })
+        })
     }
 
     fn catch_up_replicas(&mut self, host: usize) -> bool {
@@ -104,19 +120,15 @@ impl World {
                     .or_else(|| left_range.abort_merge().ok());
                 self.submit(host, command, "merge called off while healing");
             }
-            match range.lease_status() {
-                Err(Unavailable::NoLease | Unavailable::LeaseChanging) if self.rng.random() => {
-                    self.acquire(host, &range, &data, self.node(host).range_lease(LEASE));
-                }
-                Ok(expiration) if expiration < self.now + LEASE / 2 => {
-                    self.submit(host, range.renew(LEASE).ok(), "renewal");
-                }
-                Ok(_) if self.partial_followers => {
-                    let policy = self.stores[host].replicas[&range.id()].policy;
-                    range.configure(&Settings::policy(self.network.offsets[policy].0));
-                }
-                _ => {}
+            if self.partial_followers {
+                let policy = self.stores[host].replicas[&range.id()].policy;
+                range.configure(&Settings::policy(self.network.offsets[policy].0));
             }
         }
     }
+}
+
+/// A write, a split or a merge.
+fn holds_closing_back(entry: &LogEntry) -> bool {
+    matches!(entry.event, None | Some("merge"))
 }

@@ -4,7 +4,7 @@
 use closedts_node::{Applied, Command, NewRange, RangeId, RangeState, Rejected, Timestamp};
 use rand::RngExt;
 
-use super::{Data, KEYS, LogEntry, Replica, World, oracle::Version, pick, take_any};
+use super::{Data, KEYS, LogEntry, MAX_OFFSET, Replica, World, oracle::Version, pick, take_any};
 
 enum Effect {
     Wrote(Timestamp),
@@ -89,24 +89,22 @@ impl World {
         }
     }
 
-    /// Sends a proposal that may have been lost again, or supersedes it.
+    /// A store may send a proposal again itself, however often.
     pub(super) fn resend(&mut self, host: usize) {
+        self.forget_settled(host);
+        let proposed = &self.stores[host].proposed;
+        if let Some(index) = pick(&mut self.rng, proposed.len()) {
+            self.proposals.push(proposed[index].clone());
+            self.count("proposal sent again");
+        }
+    }
+
+    pub(super) fn forget_settled(&mut self, host: usize) {
         let store = &mut self.stores[host];
         let range = |entry: &LogEntry| Some(&store.replicas.get(&entry.command.range())?.range);
         store
             .proposed
             .retain(|entry| range(entry).is_some_and(|range| range.is_pending(&entry.command)));
-        let Some(index) = pick(&mut self.rng, store.proposed.len()) else { return };
-        let entry = store.proposed[index].clone();
-        let superseding =
-            range(&entry).filter(|_| entry.command.lai().is_some() && self.rng.random());
-        if let Some(Ok(command)) = superseding.map(|range| range.supersede()) {
-            self.propose(host, &command, 0, Timestamp::NONE);
-            self.count("proposal superseded");
-        } else {
-            self.proposals.push(entry);
-            self.count("proposal sent again");
-        }
     }
 
     pub(super) fn commit_next(&mut self, _: usize) {
@@ -120,6 +118,13 @@ impl World {
         let effect =
             data.apply(&entry, |right| self.latest.get(&right)).expect("the right side is frozen");
         self.count(describe(&effect, &before, &data.state));
+        if let (Effect::Other, Some(old), Some(new)) = (&effect, before.lease(), data.state.lease())
+            && old.holder() != new.holder()
+            && entry.event != Some("transfer")
+        {
+            let is_early = old.expiration() > Some(self.now + MAX_OFFSET);
+            self.count(if is_early { "lease taken before its end" } else { "lease taken" });
+        }
         if let (Some(event), Effect::Other) = (entry.event, &effect) {
             self.count(event);
         }
@@ -268,6 +273,9 @@ fn describe(effect: &Effect, before: &RangeState, after: &RangeState) -> &'stati
         (Effect::Rejected(Rejected::LeaseChanged), ..) => "rejected: lease changed",
         (Effect::Rejected(Rejected::LaiPassed), ..) => "rejected: LAI passed",
         (Effect::Rejected(_), ..) => "rejected: range changed",
+        (_, Some(old), Some(new)) if old != new && new.expiration() == Some(Timestamp::NONE) => {
+            "lease vacated"
+        }
         (_, Some(old), Some(new)) if old.holder() != new.holder() => match new.expiration() {
             Some(end) if old.expiration().is_some_and(|old| end < old) => {
                 "lease moved to a shorter one"

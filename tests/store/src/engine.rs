@@ -1,6 +1,7 @@
 //! The one thread that runs every Raft group, and commits all their writes together.
 
 mod apply;
+mod chores;
 mod duties;
 mod group;
 mod log;
@@ -17,7 +18,8 @@ use std::{
 
 use anyhow::Result;
 use closedts_node::{
-    ClockStatus, Command, LeaseRecord, LeaseRequest, Node, NodeId, RangeId, RangeState, Timestamp,
+    ClockStatus, Command, Duty, Keeper, LeaseRecord, LeaseRequest, Node, NodeId, RangeId,
+    RangeState, Timestamp,
 };
 use protobuf::Message as _;
 use raft::eraftpb::{Message, MessageType};
@@ -35,14 +37,13 @@ use crate::{
 /// The Raft group that holds every node's lease record.
 const LEASES: RangeId = RangeId(0);
 const TICK: Duration = Duration::from_millis(25);
-const RESEND: Duration = Duration::from_millis(300);
 const EVENTS_PER_COMMIT: usize = 1024;
 
 pub type Reply = SyncSender<Response>;
 
 pub enum Event {
     Raft(RangeId, Message),
-    Propose(Command, Data, Reply),
+    Duty(Duty<Entry>),
     Change(String, Change, Reply),
     Status(Reply),
 }
@@ -55,7 +56,7 @@ enum Payload {
 }
 
 /// The store's own part of a command.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub enum Data {
     Put {
         key: String,
@@ -67,15 +68,16 @@ pub enum Data {
     },
     /// The frozen right side, whole. Each replica catches up on it from here.
     Merge(Box<Image>),
+    #[default]
     None,
 }
 
-struct Proposal {
-    command: Command,
-    entry: Vec<u8>,
-    sent: Instant,
+/// What the store gives its keeper with a command, and gets back to propose.
+#[derive(Default)]
+pub struct Entry {
+    pub data: Data,
     /// The engine's own proposals have no client.
-    reply: Option<Reply>,
+    pub reply: Option<Reply>,
 }
 
 /// Runs once the batch is durable and visible.
@@ -86,10 +88,11 @@ pub struct Engine {
     database: Arc<Database>,
     transport: Transport,
     size: u64,
-    lease: Duration,
-    next_heartbeat: Instant,
+    keeper: Keeper<Entry>,
+    next_chores: Instant,
     groups: BTreeMap<RangeId, Group>,
-    proposals: BTreeMap<u64, Proposal>,
+    /// Who waits for each proposal.
+    clients: BTreeMap<u64, (Command, Reply)>,
     after_commit: Vec<AfterCommit>,
     range_messages: u64,
 }
@@ -99,17 +102,17 @@ impl Engine {
         node: Node,
         database: Arc<Database>,
         nodes: &[SocketAddr],
-        lease: Duration,
+        keeper: Keeper<Entry>,
     ) -> Result<Self> {
         let mut engine = Self {
             node,
             database,
             transport: Transport::new(nodes),
             size: nodes.len() as u64,
-            lease,
-            next_heartbeat: Instant::now(),
+            keeper,
+            next_chores: Instant::now(),
             groups: BTreeMap::new(),
-            proposals: BTreeMap::new(),
+            clients: BTreeMap::new(),
             after_commit: Vec::new(),
             range_messages: 0,
         };
@@ -138,6 +141,7 @@ impl Engine {
                 self.tick()?;
             }
             self.run_ready_groups()?;
+            self.tell_leaders();
         }
     }
 
@@ -153,28 +157,20 @@ impl Engine {
             Event::Raft(id, message) => {
                 _ = self.groups.entry(id).and_modify(|group| group.step(message))
             }
-            Event::Propose(command, data, reply) => self.propose(command, data, Some(reply))?,
-            Event::Change(key, change, reply) => match self.change(key, change) {
-                Ok((command, data)) => self.propose(command, data, Some(reply))?,
-                Err(error) => _ = reply.try_send(refusal(error)),
-            },
+            Event::Duty(duty) => self.do_duty(duty)?,
+            Event::Change(key, change, reply) => {
+                if let Err(error) = self.change(key, change, reply.clone()) {
+                    _ = reply.try_send(refusal(error));
+                }
+            }
             Event::Status(reply) => _ = reply.try_send(Response::Status(self.status())),
         }
         Ok(())
     }
 
     fn tick(&mut self) -> Result<()> {
-        self.do_duties()?;
-        self.resend();
+        self.do_chores()?;
         self.groups.values_mut().for_each(Group::tick);
-        Ok(())
-    }
-
-    fn propose(&mut self, command: Command, data: Data, reply: Option<Reply>) -> Result<()> {
-        let id = rand::random();
-        let entry = postcard::to_stdvec(&Payload::Command { id, command: command.clone(), data })?;
-        self.groups.entry(command.range()).and_modify(|group| group.propose(entry.clone()));
-        self.proposals.insert(id, Proposal { command, entry, sent: Instant::now(), reply });
         Ok(())
     }
 

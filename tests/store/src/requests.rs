@@ -9,12 +9,12 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use closedts_node::{Node, Range, Route, Timestamp, Unavailable, Uncertainty};
+use closedts_node::{Keeper, Node, Range, Route, Timestamp, Unavailable, Uncertainty};
 use redb::Database;
 
 use crate::{
     disk::{Descriptor, END, View},
-    engine::{Data, Event, Reply},
+    engine::{Data, Entry, Event, Reply},
     protocol::{ReadTime, Request, Response, Role},
     server::{Options, Step},
 };
@@ -23,6 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Store {
     pub node: Node,
+    pub keeper: Keeper<Entry>,
     pub database: Arc<Database>,
     pub events: SyncSender<Event>,
     pub options: Options,
@@ -65,11 +66,14 @@ impl Store {
             write.move_above(newest?.timestamp)?;
         }
         let data = Data::Put { key, value, local_timestamp: write.local_timestamp() };
-        let command = match self.options.side_transport_only {
-            true => write.propose_without_closing()?,
-            false => write.propose()?,
-        };
-        let response = self.ask_engine(|reply| Event::Propose(command, data, reply))?;
+        // Giving up on the answer releases nothing: the write holds until the log decides it.
+        let response = wait_for_answer(|reply| {
+            let entry = Entry { data, reply: Some(reply) };
+            Ok(match self.options.side_transport_only {
+                true => self.keeper.propose_without_closing(write, entry),
+                false => self.keeper.propose(write, entry),
+            }?)
+        })?;
         if let Response::Written(timestamp) = response {
             self.node.clock().wait_until_blocking(timestamp);
         }
@@ -135,10 +139,7 @@ impl Store {
     }
 
     fn ask_engine(&self, event: impl FnOnce(Reply) -> Event) -> Result<Response> {
-        let (reply, answer) = sync_channel(1);
-        self.events.send(event(reply))?;
-        // Giving up releases nothing: the engine keeps sending the proposal.
-        Ok(answer.recv_timeout(PATIENCE).unwrap_or(Response::Unknown))
+        wait_for_answer(|reply| Ok(self.events.send(event(reply))?))
     }
 
     fn role(&self, range: &Descriptor) -> Role {
@@ -153,6 +154,12 @@ impl Store {
     fn skips(&self, step: Step) -> bool {
         self.options.skip == Some(step)
     }
+}
+
+fn wait_for_answer(ask: impl FnOnce(Reply) -> Result<()>) -> Result<Response> {
+    let (reply, answer) = sync_channel(1);
+    ask(reply)?;
+    Ok(answer.recv_timeout(PATIENCE).unwrap_or(Response::Unknown))
 }
 
 pub fn refusal(error: anyhow::Error) -> Response {

@@ -2,6 +2,7 @@
 
 use std::{
     io::BufReader,
+    iter,
     net::{SocketAddr, TcpListener, TcpStream},
     path::PathBuf,
     sync::{Arc, mpsc::sync_channel},
@@ -10,12 +11,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use closedts_node::{Node, NodeId, transport::Config};
+use closedts_node::{Keeper, Leases, Node, NodeId, transport::Config};
 use redb::Database;
 
 use crate::{
     clock::clock,
-    engine::Engine,
+    engine::{Engine, Event},
     protocol::{receive, send},
     requests::Store,
 };
@@ -39,9 +40,9 @@ pub struct Options {
     /// How far apart the clocks of nodes and clients may be
     #[arg(long, default_value = "500ms", value_parser = humantime::parse_duration)]
     pub max_clock_offset: Duration,
-    /// How long a renewal of the shared lease lasts
-    #[arg(long, default_value = "4s", value_parser = humantime::parse_duration)]
-    pub lease: Duration,
+    /// How long a renewal of the shared lease lasts [default: 1s plus the maximum clock offset]
+    #[arg(long, value_parser = humantime::parse_duration)]
+    pub lease: Option<Duration>,
     /// Put no closed timestamps on commands, so that the side transport does it all
     #[arg(long)]
     pub side_transport_only: bool,
@@ -76,9 +77,15 @@ pub fn serve(nodes: &[SocketAddr], options: Options) -> Result<()> {
         nodes.get((options.id as usize).wrapping_sub(1)).context("--id is not among --nodes")?;
     let listener = TcpListener::bind(own).with_context(|| format!("cannot bind {own}"))?;
     let database = Arc::new(Database::create(&options.data)?);
-    let engine = Engine::open(node.clone(), database.clone(), nodes, options.lease)?;
+    let leases = options.lease.map_or(Leases::shared(), |length| Leases::shared().lasting(length));
+    let (keeper, mut duties) = Keeper::with_leases(&node, leases);
+    let engine = Engine::open(node.clone(), database.clone(), nodes, keeper.clone())?;
     let (events, queue) = sync_channel(QUEUED_EVENTS);
-    let store = Arc::new(Store { node, database, events, options });
+    let store = Arc::new(Store { node, keeper, database, events: events.clone(), options });
+    thread::spawn(move || {
+        iter::from_fn(|| duties.next_blocking())
+            .try_for_each(|duty| events.send(Event::Duty(duty)).ok())
+    });
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let store = store.clone();

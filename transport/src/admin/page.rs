@@ -44,7 +44,7 @@ async fn look_up(parts: &Parts, range: &str) -> Markup {
     let Ok(id) = range.parse() else {
         return html! { p #answer .bad { "A range id is a whole number, not " q { (range) } "." } };
     };
-    let explanation = parts.explain(RangeId(id)).await;
+    let explanation = parts.explain_to_operator(RangeId(id)).await;
     html! {
         p #answer .good[explanation.cause == "none"] .bad[explanation.cause != "none"] { (explanation.sentence) }
         (facts(&view::explanation(&explanation)))

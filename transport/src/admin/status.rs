@@ -27,8 +27,9 @@ impl Parts {
             members: group.members as u64,
             closed: group.closed.0,
         });
-        let active =
-            |reason| (reason_name(reason).into(), *sender.active.get(&reason).unwrap_or(&0) as u64);
+        let active = |reason: Reason| {
+            (reason.name().into(), *sender.active.get(&reason).unwrap_or(&0) as u64)
+        };
         admin::Status {
             node_id: config.node.0,
             cluster: config.cluster.clone(),
@@ -94,16 +95,6 @@ impl Parts {
     }
 }
 
-pub(super) fn reason_name(reason: Reason) -> &'static str {
-    match reason {
-        Reason::Unspecified => "unspecified",
-        Reason::WriteInFlight => "write_in_flight",
-        Reason::Frozen => "frozen",
-        Reason::LeaseTransfer => "lease_transfer",
-        Reason::LeaseExpired => "lease_expired",
-    }
-}
-
 fn policies(sender: &SenderStatus) -> Vec<admin::Policy> {
     let policies = sender.policies.iter().filter_map(|group| {
         let target = sender.tick.targets.get(&group.policy)?;
@@ -121,7 +112,7 @@ fn policies(sender: &SenderStatus) -> Vec<admin::Policy> {
 fn longest_active(sender: &SenderStatus, now: Timestamp) -> Vec<admin::ActiveRange> {
     let ranges = sender.longest_active.iter().map(|active| admin::ActiveRange {
         range_id: active.range.0,
-        reason: reason_name(active.reason).into(),
+        reason: active.reason.name().into(),
         active_seconds: now.since(active.since).as_secs_f64(),
     });
     ranges.collect()

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+pub use closedts_receiver::explain::span;
 use closedts_wire::Timestamp;
 use comfy_table::{Table, presets};
 
@@ -210,15 +211,6 @@ pub fn time(timestamp: Timestamp) -> String {
         Timestamp(nanos) => {
             humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(nanos)).to_string()
         }
-    }
-}
-
-/// A length of time, in the unit that suits it.
-pub fn span(seconds: Option<f64>) -> String {
-    match seconds {
-        None => "-".into(),
-        Some(seconds) if seconds.abs() < 1.0 => format!("{:.1} ms", seconds * 1e3),
-        Some(seconds) => format!("{seconds:.1} s"),
     }
 }
 

@@ -13,12 +13,24 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 #[tonic::async_trait]
 impl api::node_server::Node for Api {
     type AttachStream = Replies<api::PeerClocks>;
+    type RelayStream = Replies<api::PeerMessage>;
 
     async fn attach(
         &self,
         request: Request<Streaming<api::AttachRequest>>,
     ) -> Reply<Self::AttachStream> {
         Ok(Response::new(Api::attach(self.clone(), request.into_inner()).boxed()))
+    }
+
+    async fn relay(
+        &self,
+        request: Request<Streaming<api::PeerMessage>>,
+    ) -> Reply<Self::RelayStream> {
+        Ok(Response::new(Api::relay(self, request.into_inner())?.boxed()))
+    }
+
+    async fn explain(&self, request: Request<api::ExplainRequest>) -> Reply<api::Explanation> {
+        Ok(Response::new(self.parts.explain(RangeId(request.get_ref().range_id)).await.into()))
     }
 }
 
@@ -100,6 +112,6 @@ impl admin::admin_server::Admin for Api {
 
     async fn explain(&self, request: Request<admin::ExplainRequest>) -> Reply<admin::Explanation> {
         let range = RangeId(request.get_ref().range_id);
-        Ok(Response::new(self.parts.explain(range).await))
+        Ok(Response::new(self.parts.explain_to_operator(range).await))
     }
 }

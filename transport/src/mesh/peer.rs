@@ -2,9 +2,9 @@
 
 use std::{panic::resume_unwind, sync::Arc, time::Duration};
 
-use closedts_wire::NodeId;
+use closedts_wire::{NodeId, PeerMessage};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{broadcast, mpsc, watch},
     task::JoinSet,
     time::{Instant, sleep_until},
 };
@@ -33,11 +33,12 @@ pub(super) struct Task {
 }
 
 impl Peer {
-    pub(super) fn new(node: NodeId) -> (Arc<Self>, Task) {
+    pub(super) fn new(node: NodeId, messages: broadcast::Sender<PeerMessage>) -> (Arc<Self>, Task) {
         // One for a dial from each end.
         let (offer, offers) = mpsc::channel(2);
         let down_since = watch::Sender::new(Some(Instant::now()));
-        let peer = Arc::new(Self { node, link: Arc::default(), down_since, offers: offer });
+        let link = Arc::new(LinkState::with_messages_to(messages));
+        let peer = Arc::new(Self { node, link, down_since, offers: offer });
         (peer.clone(), Task { peer, offers })
     }
 

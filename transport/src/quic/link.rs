@@ -4,8 +4,9 @@ use std::{
     convert::Infallible, ops::Range, panic::resume_unwind, pin::pin, sync::Arc, time::Duration,
 };
 
+use bytes::Bytes;
 use closedts_wire::{
-    Delta, NodeId, Timestamp,
+    Delta, NodeId, PeerMessage, Timestamp,
     clock::{Heartbeat, RoundTrip},
     codec::{Message, Renewal},
     feed::Change,
@@ -15,7 +16,7 @@ use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use quinn::Connection;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{broadcast, mpsc, watch},
     task::{JoinError, JoinSet},
     time::{Instant, MissedTickBehavior, interval_at, sleep},
 };
@@ -56,6 +57,10 @@ pub struct LinkState {
     pub(crate) health: Mutex<LinkHealth>,
     /// Whether this node needs the link for its own sake.
     pub(crate) wanted: watch::Sender<bool>,
+    /// To the writer of the newest link.
+    say: Mutex<Option<mpsc::Sender<Option<Message>>>>,
+    /// Where the messages of the peer's store go.
+    messages: Option<broadcast::Sender<PeerMessage>>,
 }
 
 /// What the reader, the writer and the watch of one link share.
@@ -67,6 +72,19 @@ struct Running {
     round_trip: Mutex<RoundTrip>,
     /// Has the writer send a heartbeat at once, and perhaps a message.
     say: mpsc::Sender<Option<Message>>,
+}
+
+impl LinkState {
+    pub(crate) fn with_messages_to(messages: broadcast::Sender<PeerMessage>) -> Self {
+        Self { messages: Some(messages), ..Self::default() }
+    }
+
+    /// Sends a message to the peer's store, unless the link is down or has too many waiting.
+    pub(crate) fn send(&self, body: Bytes) {
+        if let Some(say) = &*self.say.lock() {
+            _ = say.try_send(Some(Message::Store(body)));
+        }
+    }
 }
 
 impl PeerLink {
@@ -114,7 +132,9 @@ impl PeerLink {
         let Self { frames, mut admission, clock, timers_from, frame } = self;
         let Frames { connection, reader, writer } = frames;
         state.health.lock().connect(&connection, admission.key());
-        let ((say, to_say), (renewed, renewals)) = (mpsc::channel(2), mpsc::channel(1));
+        let ((say, to_say), (renewed, renewals)) =
+            (mpsc::channel(limits::PEER_MESSAGES), mpsc::channel(1));
+        *state.say.lock() = Some(say.clone());
         let (peer, round_trip) = (admission.node, Mutex::default());
         let link = Arc::new(Running { peer, connection, state, clock, round_trip, say });
         // Tasks of their own, so that a tick wakes nothing else.
@@ -194,6 +214,10 @@ impl Running {
                 }
                 Some(Message::Wanted(wanted)) => self.state.health.lock().peer_wants_it = wanted,
                 Some(Message::Renewal(renewal)) => _ = renewed.send(renewal).await,
+                Some(Message::Store(body)) => {
+                    let message = PeerMessage { peer: self.peer, body };
+                    _ = self.state.messages.as_ref().map(|store| store.send(message));
+                }
                 Some(Message::Hello { .. }) => return Err(LinkError::OutOfPlace),
                 None => {}
             }

@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Instant};
 
 use closedts_sender::{BadReply, Policies};
-use closedts_wire::{Tick, TickReply};
+use closedts_wire::{OracleTimestamp, Tick, TickReply};
 use tokio::{
     sync::watch,
     time::{Interval, MissedTickBehavior},
@@ -20,6 +20,8 @@ pub(crate) struct Publishing {
     interval: Option<Interval>,
     /// A store that has not answered its last tick is sent no other, which it would only skip.
     is_answered: bool,
+    /// Whether a reply has given a timestamp yet.
+    has_closed: bool,
 }
 
 impl Publishing {
@@ -30,7 +32,14 @@ impl Publishing {
             sending.publish(|publisher| (sending.publishers.take(), publisher.restart()));
         bulk::aside(|| drop(forgotten));
         let policies = sending.policies.subscribe();
-        Self { sending: sending.clone(), turn, policies, interval: None, is_answered: false }
+        Self {
+            sending: sending.clone(),
+            turn,
+            policies,
+            interval: None,
+            is_answered: false,
+            has_closed: false,
+        }
     }
 
     /// The first tick comes at once. There is none after a newer store has begun. It is cancel-safe.
@@ -60,6 +69,12 @@ impl Publishing {
     pub(crate) fn publish(&mut self, reply: TickReply) -> Result<(), BadReply> {
         let Sending { clock, counters, .. } = &*self.sending;
         let (start, now) = (Instant::now(), clock.now().time());
+        if let Some(&closed) = reply.closed.values().next()
+            && !std::mem::replace(&mut self.has_closed, true)
+            && OracleTimestamp::is_unconverted(closed, now)
+        {
+            warn!(%closed, "the store's timestamps look like an oracle's `ms << 18 | logical`, and not nanoseconds; until it converts them, every lag and lead is 3.8 times too long");
+        }
         let published = self.sending.publish(|publisher| match self.turn.is_open() {
             true => bulk::work(reply.entries(), || publisher.handle_reply(reply, now)),
             false => Ok(()),

@@ -149,15 +149,12 @@ impl Engine {
 
     /// The range skipped entries, so its proposals' outcomes may never be seen.
     fn forget_clients(&mut self, range: RangeId) {
-        let skipped =
-            self.proposals.values_mut().filter(|proposal| proposal.command.range() == range);
-        skipped
-            .filter_map(|proposal| proposal.reply.take())
-            .for_each(|reply| _ = reply.try_send(Response::Unknown));
+        let skipped = self.clients.extract_if(.., |_, (command, _)| command.range() == range);
+        skipped.for_each(|(_, (_, reply))| _ = reply.try_send(Response::Unknown));
     }
 
-    pub(super) fn answer(&mut self, proposal: u64, response: Response) {
-        if let Some(reply) = self.proposals.remove(&proposal).and_then(|proposal| proposal.reply) {
+    fn answer(&mut self, proposal: u64, response: Response) {
+        if let Some((_, reply)) = self.clients.remove(&proposal) {
             _ = reply.try_send(response);
         }
     }

@@ -19,6 +19,8 @@ pub struct Group {
     pub machine: Machine,
     /// It has reason to doubt that there is a leader, and has not heard from one since.
     wants_leader: bool,
+    /// The last leader that [`new_leader`](Self::new_leader) gave.
+    told_leader: Option<NodeId>,
 }
 
 impl Group {
@@ -42,14 +44,41 @@ impl Group {
         };
         let log = Log::load(batch, database, id, size, &machine)?;
         let raft = RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))?;
-        let group = Self { id, raft, machine, wants_leader: true };
+        let group = Self { id, raft, machine, wants_leader: true, told_leader: None };
         group.save_machine(batch)?;
         Ok(group)
     }
 
-    /// Raft may drop it. The engine sends it again.
-    pub fn propose(&mut self, entry: Vec<u8>) {
+    /// Has it hold an election, unless it hears from its leader.
+    pub fn wake(&mut self) {
         self.wants_leader = true;
+    }
+
+    /// Who leads, if that has changed since the last call.
+    pub fn new_leader(&mut self) -> Option<Option<NodeId>> {
+        let leader =
+            Some(self.raft.raft.leader_id).filter(|&id| id != raft::INVALID_ID).map(NodeId);
+        (std::mem::replace(&mut self.told_leader, leader) != leader).then_some(leader)
+    }
+
+    pub fn transfer_leader(&mut self, to: NodeId) {
+        self.raft.transfer_leader(to.0);
+    }
+
+    /// Hands leadership to one of the peers that have the most of the log.
+    pub fn step_down(&mut self) {
+        let raft = &self.raft.raft;
+        let peers = raft.prs().iter().filter(|(id, _)| **id != raft.id);
+        let best =
+            peers.max_by_key(|(_, peer)| (peer.matched, rand::random::<u8>())).map(|(&id, _)| id);
+        if let Some(best) = best.filter(|_| raft.state == StateRole::Leader) {
+            self.raft.transfer_leader(best);
+        }
+    }
+
+    /// Raft may drop it, and the keeper then gets the range past it.
+    pub fn propose(&mut self, entry: Vec<u8>) {
+        self.wake();
         _ = self.raft.propose(Vec::new(), entry);
     }
 
@@ -72,6 +101,7 @@ impl Group {
         let raft = &self.raft.raft;
         let last = raft.raft_log.last_index();
         let has_work = raft.raft_log.committed < last
+            || raft.lead_transferee.is_some()
             || match raft.state {
                 StateRole::Leader => raft
                     .prs()

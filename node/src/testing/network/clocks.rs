@@ -9,13 +9,13 @@ use std::{
     time::Duration,
 };
 
-use closedts_node::Clock;
 use closedts_wire::{
-    NodeId, Timestamp,
+    Timestamp,
     clock::{Check, Heartbeat, PeerClocks, Relay, RoundTrip, SteadyClock, StoreClock},
 };
 
 use super::Network;
+use crate::Clock;
 
 /// What a store and its sidecar both read. Without a steady clock, the wall clock is taken as it is.
 #[derive(Clone, Default)]
@@ -149,11 +149,11 @@ impl Network {
 
     /// Returns whether there was one.
     pub fn deliver_heartbeat(&mut self, from: usize, to: usize) -> bool {
-        let comparison = &mut self.hosts[to].comparison;
+        let (sender, comparison) = (self.hosts[from].node.id(), &mut self.hosts[to].comparison);
         let Some(heartbeat) = comparison.links[from].1.pop_front() else { return false };
         comparison.sample();
         let round_trip = &mut comparison.links[from].0;
-        comparison.relay.handle_heartbeat(NodeId(from as u64), round_trip, heartbeat);
+        comparison.relay.handle_heartbeat(sender, round_trip, heartbeat);
         true
     }
 

@@ -1,30 +1,38 @@
 //! Nodes and their transports as the real state machines, with every message moved by hand.
+//!
+//! [`Cluster`](super::Cluster) is built on this, and so is the project's simulator, which needs to
+//! stop between any two messages. It is no part of the public API.
+#![allow(missing_docs)]
 
 mod clocks;
+mod streams;
 
 use std::{collections::VecDeque, time::Duration};
 
-use closedts_node::{Driver, Node};
 use closedts_receiver::{Findings, Ingest, Receiver};
 use closedts_sender::Publisher;
 use closedts_wire::{
-    Interner, NodeId, Settings, Sizes, Target, Tick, TickReply, Timestamp, api,
+    Interner, NodeId, PeerMessage, Settings, Sizes, Target, Tick, TickReply, Timestamp, api,
     feed::{Consumer, Feeding, Subscription},
 };
 use prost::Message;
 
 use self::clocks::{Comparison, Machine};
-use crate::{
-    pipeline::{Stream, next_update, publisher_with},
-    promise::{GLOBAL, REGIONAL},
-};
+pub use self::streams::{Stream, next_update};
+use crate::{Driver, Node};
 
-/// Hosts are numbered from 0, and that is also their node id.
+/// The default policies: one that lags, and one that leads.
+pub const REGIONAL: &str = "regional";
+pub const GLOBAL: &str = "global";
+
+/// Hosts are numbered from 0, and have node ids in the same order.
 pub struct Network {
     pub hosts: Vec<Host>,
-    receivers: Vec<Receiver>,
+    pub(super) receivers: Vec<Receiver>,
     /// What the next tick asks for, in nanoseconds from the clock.
     pub offsets: Vec<(&'static str, i64)>,
+    /// What each tick gives as the time between ticks.
+    pub interval: Duration,
     /// How often a table has been told that a lease holds its own group back.
     pub groups_stopped: u64,
     max_offset: Duration,
@@ -44,7 +52,7 @@ pub enum Mode {
 pub struct Host {
     pub node: Node,
     pub mode: Mode,
-    driver: Driver,
+    pub(super) driver: Driver,
     pub machine: Machine,
     comparison: Comparison,
     pub publisher: Publisher,
@@ -74,17 +82,22 @@ impl Network {
     ) -> Self {
         let modes = vec![Mode::Sidecar; size];
         let offsets = vec![(REGIONAL, -(lag.as_nanos() as i64)), (GLOBAL, lead.as_nanos() as i64)];
-        Self { offsets, ..Self::mixed(&modes, Sizes::default(), max_offset, steady_from) }
+        Self {
+            offsets,
+            ..Self::mixed(NodeId(0), &modes, Sizes::default(), max_offset, steady_from)
+        }
     }
 
     /// The same, with a mode for each host, and with no offsets yet.
     pub fn mixed(
+        first: NodeId,
         modes: &[Mode],
         sizes: Sizes,
         max_offset: Duration,
         steady_from: Option<Timestamp>,
     ) -> Self {
         let host = |(id, &mode)| {
+            let id = NodeId(id);
             let machine = steady_from.map(Machine::with_steady_clock).unwrap_or_default();
             let (node, driver) = start_node(id, 0, &machine, max_offset, sizes);
             let mut host = Host {
@@ -100,11 +113,12 @@ impl Network {
             let receiver = host.new_receiver(sizes);
             (host, receiver)
         };
-        let (hosts, receivers) = modes.iter().enumerate().map(host).unzip();
+        let (hosts, receivers) = (first.0..).zip(modes).map(host).unzip();
         let mut network = Self {
             hosts,
             receivers,
             offsets: Vec::new(),
+            interval: Duration::from_millis(10),
             groups_stopped: 0,
             max_offset,
             sizes,
@@ -123,8 +137,13 @@ impl Network {
         self.detach(id);
         self.incarnations += 1;
         let host = &mut self.hosts[id];
-        (host.node, host.driver) =
-            start_node(id, self.incarnations, &host.machine, self.max_offset, self.sizes);
+        (host.node, host.driver) = start_node(
+            host.node.id(),
+            self.incarnations,
+            &host.machine,
+            self.max_offset,
+            self.sizes,
+        );
         if host.mode == Mode::Embedded {
             self.restart_transport(id);
         }
@@ -182,9 +201,10 @@ impl Network {
     }
 
     pub fn connect(&mut self, from: usize, to: usize) {
-        let Host { publisher, streams, .. } = &mut self.hosts[from];
+        let receiver = self.hosts[to].node.id();
+        let Host { node, publisher, streams, .. } = &mut self.hosts[from];
         streams[to].get_or_insert_with(|| {
-            Stream::new(publisher, from as u64, to as u64).with_frame(self.sizes.frame)
+            Stream::new(publisher, node.id().0, receiver.0).with_frame(self.sizes.frame)
         });
     }
 
@@ -192,7 +212,7 @@ impl Network {
     pub fn disconnect(&mut self, from: usize, to: usize) -> bool {
         let Some(stream) = self.hosts[from].streams[to].take() else { return false };
         self.hosts[from].publisher.feed().unsubscribe(stream.subscription);
-        self.receivers[to].restart(NodeId(from as u64));
+        self.receivers[to].restart(self.hosts[from].node.id());
         true
     }
 
@@ -209,7 +229,7 @@ impl Network {
             (name.into(), Target { offset_nanos, ..Target::default() })
         };
         let targets = self.offsets.iter().map(target).collect();
-        let tick = Tick { targets, interval: Duration::from_millis(10), ..Tick::default() };
+        let tick = Tick { targets, interval: self.interval, ..Tick::default() };
         if self.hosts[host].attached.is_some() {
             self.hosts[host].driver.handle_tick(&tick);
         }
@@ -283,6 +303,33 @@ impl Network {
         receiver.findings()
     }
 
+    /// Takes the messages that the host's store has for others. They are lost if it is detached.
+    pub fn take_messages(&mut self, host: usize) -> Vec<PeerMessage> {
+        let Host { driver, attached, .. } = &mut self.hosts[host];
+        let batches = std::iter::repeat_with(|| driver.poll_messages());
+        batches
+            .take_while(|batch| !batch.is_empty())
+            .flatten()
+            .filter(|_| attached.is_some())
+            .collect()
+    }
+
+    /// Returns whether the message could reach its store.
+    pub fn deliver_message(
+        &mut self,
+        from: usize,
+        PeerMessage { peer, body }: PeerMessage,
+    ) -> bool {
+        let to = self.hosts.iter().position(|host| host.node.id() == peer);
+        let to = to.filter(|&to| self.is_connected(from, to) && self.hosts[to].attached.is_some());
+        let peer = self.hosts[from].node.id();
+        to.map(|to| self.hosts[to].driver.handle_message(PeerMessage { peer, body })).is_some()
+    }
+
+    pub fn is_connected(&self, from: usize, to: usize) -> bool {
+        self.hosts[from].streams[to].is_some()
+    }
+
     /// A whole tick, as far as the publisher. Returns the replies.
     pub fn close(&mut self, host: usize) -> Vec<TickReply> {
         self.begin_tick(host);
@@ -323,6 +370,13 @@ impl Host {
     }
 }
 
+pub fn publisher_with(sizes: Sizes) -> Publisher {
+    let mut publisher = Publisher::new(sizes);
+    publisher.add_policy(REGIONAL);
+    publisher.add_policy(GLOBAL);
+    publisher
+}
+
 fn catch_up(source: &mut impl Feeding, subscription: Subscription) -> bool {
     let is_behind = source.feed().is_behind(subscription);
     source.catch_up(subscription);
@@ -330,14 +384,13 @@ fn catch_up(source: &mut impl Feeding, subscription: Subscription) -> bool {
 }
 
 fn start_node(
-    id: usize,
+    id: NodeId,
     incarnation: u64,
     machine: &Machine,
     max_offset: Duration,
     sizes: Sizes,
 ) -> (Node, Driver) {
-    let (node, mut driver) =
-        Node::with_incarnation(NodeId(id as u64), incarnation, machine.clock(max_offset));
+    let (node, mut driver) = Node::with_incarnation(id, incarnation, machine.clock(max_offset));
     driver.check_clock();
     (node, driver.with_audit().with_sizes(sizes))
 }

@@ -1,0 +1,125 @@
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use futures_timer::Delay;
+use futures_util::FutureExt;
+
+use super::{
+    Duty, Keeper,
+    leases::Terms,
+    planner::{Order, Planner},
+};
+use crate::{blocking::block_on, stalls::Reporter};
+
+/// What a [`Keeper`] needs the store to do, for one task or thread to take. No lease is renewed
+/// while nobody takes them.
+#[must_use = "no lease is taken unless the duties are done"]
+pub struct Duties<T> {
+    keeper: Keeper<T>,
+    planner: Planner,
+    ready: VecDeque<Duty<T>>,
+    /// The planner's time at which it is to run next, and the wait for that.
+    timer: Option<(Duration, Delay)>,
+    has_ended: bool,
+}
+
+impl<T> Duties<T> {
+    pub(super) fn new(keeper: Keeper<T>, terms: Terms) -> Self {
+        let planner = Planner::new(keeper.node.clone(), terms);
+        Self { keeper, planner, ready: VecDeque::new(), timer: None, has_ended: false }
+    }
+
+    /// Waits for the next. There is none once the keeper has [shut down](Keeper::shut_down). It is
+    /// cancel-safe, and needs no runtime.
+    #[allow(clippy::should_implement_trait, reason = "it is async, as a stream's is")]
+    pub async fn next(&mut self) -> Option<Duty<T>> {
+        poll_fn(|context| self.poll_next(context)).await
+    }
+
+    /// [`next`](Self::next), for a plain thread.
+    pub fn next_blocking(&mut self) -> Option<Duty<T>> {
+        const LONG: Duration = Duration::from_secs(3600);
+        loop {
+            if let Some(next) = block_on(self.next(), Instant::now() + LONG) {
+                return next;
+            }
+        }
+    }
+
+    /// The next that is due by the node's clock, for a simulator or a loop that runs every few milliseconds.
+    pub fn try_next(&mut self) -> Option<Duty<T>> {
+        while self.ready.is_empty() && self.plan() {}
+        self.ready.pop_front()
+    }
+
+    /// Whether the keeper has [shut down](Keeper::shut_down), and every duty has been taken.
+    pub fn have_ended(&self) -> bool {
+        self.has_ended && self.ready.is_empty()
+    }
+
+    fn poll_next(&mut self, context: &mut Context) -> Poll<Option<Duty<T>>> {
+        let mut has_more = false;
+        if self.ready.is_empty() {
+            self.keeper.node.0.keeper.register(context.waker());
+            has_more = self.plan();
+        }
+        if !self.ready.is_empty() || self.has_ended {
+            return Poll::Ready(self.ready.pop_front());
+        }
+        // A long backlog goes a round at a time, so that the thread's other tasks run in between.
+        if has_more || self.poll_timer(context).is_ready() {
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    fn poll_timer(&mut self, context: &mut Context) -> Poll<()> {
+        let Some(due) = self.planner.due() else { return Poll::Pending };
+        self.timer.take_if(|(set_for, _)| *set_for > due);
+        let wait = due.saturating_sub(self.planner.time());
+        let (_, timer) = self.timer.get_or_insert_with(|| (due, Delay::new(wait)));
+        timer.poll_unpin(context).map(|()| self.timer = None)
+    }
+
+    /// One round of the planner. Returns whether more is due already.
+    fn plan(&mut self) -> bool {
+        if self.has_ended {
+            return false;
+        }
+        let Keeper { node, outbox } = &self.keeper;
+        // Behind the store's commands, which would be rejected if these overtook them.
+        for order in self.planner.plan(node.0.keeper.take()) {
+            match order {
+                Order::Propose(command) => {
+                    _ = outbox.lane(command.range()).push(Duty::Propose(command, None))
+                }
+                Order::StepDown(range) => _ = outbox.lane(range).push(Duty::StepDown(range)),
+                Order::Record(request) => self.ready.push_back(Duty::Record(request)),
+                Order::Supersede(range) => {
+                    let lane = outbox.lane(range.id());
+                    _ = range
+                        .supersede_once()
+                        .map(|command| lane.push(Duty::Propose(command, None)));
+                }
+            }
+        }
+        self.has_ended = self.planner.has_shut_down();
+        match self.has_ended {
+            true => outbox.close(&mut self.ready),
+            false => outbox.move_to(&mut self.ready),
+        }
+        self.planner.due().is_some_and(|due| due <= self.planner.time())
+    }
+}
+
+impl<T> Drop for Duties<T> {
+    fn drop(&mut self) {
+        self.keeper.outbox.close(&mut self.ready);
+        self.keeper.node.0.stalls.clear(Reporter::Keeper);
+        self.keeper.node.0.keeper.close();
+    }
+}
