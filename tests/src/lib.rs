@@ -12,5 +12,6 @@ pub mod proxy;
 pub mod scene;
 pub mod sim;
 pub mod store;
+pub mod toy;
 
 pub use closedts_node::testing::network;

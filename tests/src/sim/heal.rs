@@ -13,6 +13,11 @@ const ROUND: Duration = Duration::from_millis(100);
 impl World {
     pub(super) fn heal(&mut self) {
         self.stores.iter_mut().for_each(|store| store.evaluating.clear());
+        for host in 0..self.stores.len() {
+            if self.keeping(host).is_shutting_down {
+                self.restart_node(host);
+            }
+        }
         self.put_clocks_right();
         self.network.reconnect_all();
         assert!((0..ROUNDS).any(|_| self.catch_up()), "the stores did not catch up");
@@ -86,7 +91,6 @@ impl World {
         for host in hosts {
             self.tend_ranges(host);
             self.forget_settled(host);
-            done &= !self.keeping(host).is_shutting_down;
             done &= !self.stores[host].proposed.iter().any(holds_closing_back);
         }
         done && self.latest.keys().all(|id| {
