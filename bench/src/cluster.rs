@@ -162,9 +162,7 @@ impl Cluster {
 
     /// Applies every command whose delay has passed.
     pub(crate) fn apply_due(&mut self, now: Instant) {
-        while let Some(proposal) =
-            self.proposed.pop_front_if(|proposal| proposal.at + COMMIT_DELAY <= now)
-        {
+        while let Some(proposal) = pop_due(&mut self.proposed, COMMIT_DELAY, now) {
             if self.replicas[proposal.range * self.copies + proposal.proposer]
                 .apply(&proposal.command)
             {
@@ -173,9 +171,7 @@ impl Cluster {
             self.committed.push_back(proposal);
         }
         let delay = COMMIT_DELAY + self.follower_delay;
-        while let Some(proposal) =
-            self.committed.pop_front_if(|proposal| proposal.at + delay <= now)
-        {
+        while let Some(proposal) = pop_due(&mut self.committed, delay, now) {
             for follower in (0..self.copies).filter(|&replica| replica != proposal.proposer) {
                 self.replicas[proposal.range * self.copies + follower].apply(&proposal.command);
             }
@@ -221,4 +217,8 @@ impl Replica {
         self.range.applied(&self.state);
         wrote
     }
+}
+
+fn pop_due(proposals: &mut VecDeque<Proposal>, delay: Duration, now: Instant) -> Option<Proposal> {
+    (proposals.front()?.at + delay <= now).then(|| proposals.pop_front())?
 }

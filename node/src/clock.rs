@@ -152,7 +152,9 @@ impl Clock {
     #[inline]
     fn advance(&self, time: Timestamp) -> Timestamp {
         let after = |last| time.max(Timestamp(last).next());
-        after(self.last.update(SeqCst, SeqCst, |last| after(last).0))
+        let (Ok(last) | Err(last)) =
+            self.last.fetch_update(SeqCst, SeqCst, |last| Some(after(last).0));
+        after(last)
     }
 
     fn pause_for(&self, timestamp: Timestamp) -> Option<Duration> {

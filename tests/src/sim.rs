@@ -39,7 +39,7 @@ use crate::{
 };
 
 const KEYS: usize = 6;
-const STEPS: usize = 2900;
+const STEPS: usize = 3600;
 const MAX_OFFSET: Duration = Duration::from_millis(600);
 const LONGEST_LEAD: Duration = Duration::from_millis(2500);
 const LONGEST_LEASE: Duration = Duration::from_secs(7);
@@ -58,7 +58,7 @@ const MOVES: &[Move] = &[
     (World::tick, 70, false),
     (World::tick_in_part, 60, true),
     (World::do_duties, 120, false),
-    (World::elect, 8, true),
+    (World::elect, 4, true),
     (World::hear_of_leaders, 40, false),
     (World::relay_message, 60, false),
     (World::shut_down, 1, true),

@@ -38,7 +38,8 @@ async fn main() -> Result<()> {
     let (leader, _) = roles(&cluster).await?;
     cluster.stop(leader).await?;
     cluster.start_node(leader).await?;
-    time_a_write(&cluster, "the leader's clean restart").await?;
+    cluster.move_leader(leader).await?;
+    time_a_write(&cluster, "a clean restart, with the same node leading again").await?;
 
     let ((leader, _), crashed) = (roles(&cluster).await?, Instant::now());
     cluster.crash(leader).await?;

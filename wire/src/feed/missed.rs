@@ -68,7 +68,9 @@ impl Removals {
             let count = room.min(*left);
             frame.of(*sender).removed.extend(&ranges[ranges.len() - *left..][..count]);
             (*left, self.len, room) = (*left - count, self.len - count, room - count);
-            self.lists.pop_front_if(|(.., left)| *left == 0);
+            if *left == 0 {
+                self.lists.pop_front();
+            }
         }
         room
     }

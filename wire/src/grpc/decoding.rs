@@ -108,8 +108,6 @@ fn has_too_many_tiny_entries(mut message: &[u8]) -> Result<bool, DecodeError> {
 
 fn one_byte_numbers(list: &[u8]) -> usize {
     let ends_a_number = |byte: u8| byte < 0x80;
-    let alone = list
-        .array_windows()
-        .filter(|&&[before, byte]| ends_a_number(before) && ends_a_number(byte));
+    let alone = list.windows(2).filter(|pair| pair.iter().all(|&byte| ends_a_number(byte)));
     alone.take(limits::TINY_ENTRIES + 1).count()
 }
