@@ -8,6 +8,7 @@ mod duties;
 mod inbox;
 mod leases;
 mod outbox;
+mod patience;
 mod planner;
 mod records;
 

@@ -47,9 +47,9 @@ pub struct Node(pub(crate) Arc<NodeState>);
 /// 2. One replica, and never two.
 /// 3. One of the locks in `queue`, or `policies`.
 ///
-/// The table's locks, `withheld`, `stalls`, `keeper`, and the locks inside `leases` and `clock` may be taken under a
-/// replica's, and none of the node's is taken under them. The rest are taken alone. None is held
-/// while the caller's code runs, be that a waker, a wall clock or a logger.
+/// The table's locks, `withheld`, `declined`, `stalls`, `keeper`, and the locks inside `leases` and
+/// `clock` may be taken under a replica's, and none of the node's is taken under them. The rest are
+/// taken alone. None is held while a waker or a logger runs, and only a lane's while the wall clock does.
 pub(crate) struct NodeState {
     pub(crate) id: NodeId,
     /// Tells this run of the node from the others, whose leases it never uses.
@@ -67,6 +67,9 @@ pub(crate) struct NodeState {
     pub(crate) audit: AuditQueue,
     pub(crate) keeper: Inbox,
     pub(crate) releases: releases::Outgoing,
+    /// The sequence of each lease that was released unseen, until its range gets that far. It outlasts
+    /// the replica, since a later one could apply that lease too.
+    pub(crate) declined: parking_lot::Mutex<BTreeMap<RangeId, u64>>,
     pub(crate) stalls: Stalls,
     pub(crate) telemetry: Telemetry,
     /// Asks the transport that is attached.
@@ -133,6 +136,7 @@ impl Node {
             audit: AuditQueue::default(),
             keeper: Inbox::default(),
             releases: Default::default(),
+            declined: Default::default(),
             stalls: Stalls::default(),
             telemetry: Telemetry::default(),
             explainer: Default::default(),

@@ -148,14 +148,15 @@ impl Range {
             woken = self.node.table.end_watches(self.replica_id);
         }
         replica.wake_readers(&mut woken);
-        if replica.lease_sequence() != state.lease_sequence {
-            woken.append(self.node.keeper.nudge(self.id));
-        }
+        let is_new_lease = replica.lease_sequence() != state.lease_sequence;
         if replica.adopt(state, self.node.identity(), self.queue())
             && replica.lease_state() == LeaseState::Held
             && let LeaseKind::PerRange(expiration) = replica.lease_kind()
         {
             self.node.note_expiration(expiration);
+        }
+        if is_new_lease {
+            woken.append(self.handle_new_lease(replica));
         }
         // Under the replica's lock, so that it cannot undo the suspension of a snapshot that begins.
         woken.append(self.node.table.apply(self.replica_id, replica.applied()));

@@ -62,8 +62,6 @@ pub(crate) struct Replica {
     lease_is_shared: bool,
     /// Whether the latest lease is this incarnation's to use.
     lease_state: LeaseState,
-    /// A release has gone out for the next lease, in case that is this incarnation's.
-    declines_next_lease: bool,
     /// Whether the range is, or may be about to be, frozen for a merge.
     freeze: FreezeState,
     /// A snapshot has begun to replace the data, and none has finished since. Nothing is served.
@@ -106,7 +104,6 @@ impl Replica {
             epoch_or_expiration: 0,
             lease_is_shared: false,
             lease_state: LeaseState::NeverLeased,
-            declines_next_lease: false,
             freeze: FreezeState::No,
             installing: false,
             floor: Timestamp::NONE,

@@ -1,6 +1,9 @@
 //! Whole-system figures: real sidecars through their sockets, and the state machines at scale.
 //! An argument runs only the benchmarks whose names contain it.
 
+#[path = "system/keeper.rs"]
+mod keeper;
+
 use std::{
     future::ready,
     hint::black_box,
@@ -31,7 +34,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 const MILLION: u64 = 1_000_000;
 
 fn main() {
-    let benchmarks: [(&str, fn()); 11] = [
+    let benchmarks: [(&str, fn()); 12] = [
         ("restart", restarted_receiver),
         ("peers", many_peers),
         ("renewals", renewals),
@@ -39,6 +42,7 @@ fn main() {
         ("check", check),
         ("waiters", waiters),
         ("moves", lease_moves),
+        ("keeper", keeper::run),
         ("sets", sets),
         ("streams", streams),
         ("audit", audit),

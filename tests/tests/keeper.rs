@@ -195,6 +195,64 @@ fn keeper_never_uses_a_lease_that_it_gave_up_unseen() {
 }
 
 #[test]
+fn keeper_never_uses_such_a_lease_on_a_later_replica_either() {
+    let mut toy = Toy::new(Leases::shared(), REGIONAL, 1);
+    toy.stuck.insert(2);
+    toy.elect(Some(2));
+    toy.until("it steps down", |toy| !toy.stepped_down.is_empty());
+    toy.drops_proposals = true;
+    toy.run(ms(30));
+    let (before, granted) = (toy.state(2).clone(), toy.state(1));
+    assert_eq!(granted.lease().unwrap().holder(), NodeId(2));
+    toy.range(2).remove();
+    let range = toy.node(2).open(&before, &Settings::policy(REGIONAL)).unwrap();
+    range.applied(granted);
+    assert_eq!(range.lease_status(), Err(Unavailable::LeaseChanging));
+}
+
+#[test]
+fn keeper_renews_on_time_after_a_long_outage() {
+    let mut toy = Toy::new(Leases::per_range(), REGIONAL, 1);
+    toy.drops_proposals = true;
+    toy.run(4 * LEASE);
+    toy.drops_proposals = false;
+    toy.until_writable(1);
+    for _ in 0..300 {
+        toy.run(ms(10));
+        assert!(toy.range(1).lease_status().unwrap() > toy.cluster.now() + LEASE / 2);
+    }
+}
+
+#[test]
+fn keeper_renews_while_the_store_works_through_a_backlog() {
+    let cluster = Cluster::new(1);
+    let (node, mut state) = (cluster.node(1), RangeState::new(RangeId(1)));
+    let (keeper, mut duties) = Keeper::new(&node);
+    let range = node.open(&state, &Settings::policy(REGIONAL)).unwrap();
+    keeper.set_leader(&range, Some(node.id()));
+    let mut do_one = || {
+        let Some(Duty::Propose(command, _)) = duties.try_next() else {
+            panic!("there is a backlog")
+        };
+        assert!(state.apply(&command).is_ok());
+        range.applied(&state);
+        cluster.advance(ms(5));
+        assert!(range.lease_status().is_ok());
+    };
+    do_one();
+    (0..1000).for_each(|_| keeper.propose(range.write(cluster.now()).unwrap(), ()).unwrap());
+    (0..1000).for_each(|_| do_one());
+}
+
+#[test]
+fn keeper_supersedes_a_lost_command_that_holds_no_timestamp_back() {
+    for mut toy in both(REGIONAL) {
+        let lost = toy.range(1).abort_merge().unwrap();
+        assert!(toy.until("it cannot apply", |toy| !toy.range(1).is_pending(&lost)) <= LEASE);
+    }
+}
+
+#[test]
 fn keeper_has_a_fenced_leader_step_down() {
     for mut toy in both(REGIONAL) {
         toy.cluster.drift_clock(1, ms(700));

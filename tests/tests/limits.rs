@@ -26,7 +26,11 @@ fn the_docs_give_every_limit() {
         let row =
             docs.lines().find_map(|row| row.strip_prefix(&format!("| `{name}` | "))).expect(name);
         let documented = row.split(" |").next().unwrap();
-        let scale = if documented.ends_with("MiB") { 1 << 20 } else { 1 };
+        let scale = match documented.rsplit(' ').next() {
+            Some("MiB") => 1 << 20,
+            Some("KiB") => 1 << 10,
+            _ => 1,
+        };
         let numbers = |text: &str| -> Vec<u64> {
             text.replace([',', '_'], "")
                 .split(|c: char| !c.is_ascii_digit())

@@ -177,6 +177,7 @@ fn the_metrics_reference_lists_exactly_what_is_exported() {
     publish.send(lead([(7, 5)]).close(100));
     let reference =
         fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md")).unwrap();
+    let (reference, _) = reference.split_once("## In the store's process").unwrap();
     let rows = reference.lines().filter_map(|row| row.strip_prefix("| `")).map(|row| {
         let cells: Vec<_> = row.split('|').map(|cell| cell.trim().replace('`', "")).collect();
         cells[..4].join(" | ")

@@ -109,7 +109,10 @@ fn restart_rule_an_own_lease_is_not_resumed_from_disk_or_from_the_log() {
     let (from_disk, replayed) =
         (open(1, OwnState { lease: Some(old), ..blank() }), open(2, blank()));
     replayed.leased(Lai(1), old, Floor::of_new_keys());
-    for range in [from_disk, replayed] {
+    let split = |left: &OwnRange, right| {
+        left.split_off(Lai(1), (RangeId(right), Lai(1)), Floor::of_new_keys()).unwrap()
+    };
+    for range in [split(&from_disk, 3), split(&replayed, 4), from_disk, replayed] {
         assert_eq!(range.lease_status(), Err(Unavailable::NoLease));
         range.leased(Lai(2), lease(&cluster, 2, 1, 5000), Floor::after_expiry(expiration));
         assert!(lowest_write(&range) > expiration);
@@ -163,19 +166,38 @@ fn merge_rule_an_own_merge_writes_above_all_that_the_right_side_closed() {
     let ([left, ..], [right_here, right, follower]) =
         (open(&cluster, 1, REGIONAL, 1), open(&cluster, 2, GLOBAL, 2));
     cluster.tick();
-    _ = right.freeze().unwrap();
-    right.applied(Lai(2));
-    assert_eq!(right.lease_status(), Err(Unavailable::Frozen));
-    [&right, &follower].iter().for_each(|range| range.thawed(Lai(3)));
+    let (floor, entry) = right.freeze().unwrap();
+    let floor_at = floor.into_timestamp();
+    entry.at_index(Lai(2));
+    [&right, &follower].iter().for_each(|range| range.frozen(Lai(2), Floor::from_log(floor_at)));
+    right.applied(Lai(3));
+    assert_eq!(right.freeze().err(), Some(Unavailable::Frozen));
+    [&right, &follower].iter().for_each(|range| range.thawed(Lai(4)));
     cluster.advance(ms(1000));
 
-    let floor = right.freeze().unwrap();
-    [&right_here, &right, &follower].iter().for_each(|range| range.frozen(Lai(4)));
+    let (floor, _entry) = right.freeze().unwrap();
     cluster.advance(ms(200));
     left.merge().unwrap().at_index(Lai(2));
     left.merged(Lai(2), right_here, floor);
     assert!(follower.closed() > cluster.now() && lowest_write(&left) > follower.closed());
     assert!(cluster.node(1).range(RangeId(2)).is_none());
+}
+
+#[test]
+fn merge_rule_an_own_freeze_binds_for_as_long_as_it_may_apply_and_no_longer() {
+    let cluster = Cluster::new(3);
+    let [range, ..] = open(&cluster, 1, GLOBAL, 1);
+    let (_, entry) = range.freeze().unwrap();
+    let earlier =
+        OwnState { applied: Lai(2), lease: Some(lease(&cluster, 1, 1, 60_000)), ..blank() };
+    range.begin_snapshot().finish(earlier);
+    assert_eq!(range.lease_status(), Err(Unavailable::Frozen));
+    entry.refused();
+    assert!(range.lease_status().is_ok());
+
+    let (_, _lost) = range.freeze().unwrap();
+    range.leased(Lai(3), lease(&cluster, 2, 1, 60_000), range.transfer().unwrap());
+    assert!(range.lease_status().is_ok());
 }
 
 #[test]

@@ -10,6 +10,8 @@ const NANOS_PER_MILLI: u64 = 1_000_000;
 
 /// A hybrid logical clock's reading, as a pair. Many of them lie within one nanosecond, so a read
 /// rounds up and a write rounds down.
+///
+/// To ask whether a value is uncertain, round the other way, so that one just above the read stays above it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HybridTimestamp {
     /// Nanoseconds since the Unix epoch.

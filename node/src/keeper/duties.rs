@@ -15,6 +15,13 @@ use super::{
 };
 use crate::{blocking::block_on, stalls::Reporter};
 
+/// How many ranges the planner looks at when the store has taken every duty.
+const LOOKS: usize = 128;
+/// While the store is behind, the planner runs after so many, and adds fewer than were taken. So
+/// leases are renewed however long the backlog is, and it still drains.
+const TAKEN_BETWEEN_ROUNDS: usize = 8;
+const LOOKS_WHILE_BEHIND: usize = 2;
+
 /// What a [`Keeper`] needs the store to do, for one task or thread to take. No lease is renewed
 /// while nobody takes them.
 #[must_use = "no lease is taken unless the duties are done"]
@@ -24,13 +31,15 @@ pub struct Duties<T> {
     ready: VecDeque<Duty<T>>,
     /// The planner's time at which it is to run next, and the wait for that.
     timer: Option<(Duration, Delay)>,
+    /// How many have been taken since it last ran.
+    taken: usize,
     has_ended: bool,
 }
 
 impl<T> Duties<T> {
     pub(super) fn new(keeper: Keeper<T>, terms: Terms) -> Self {
         let planner = Planner::new(keeper.node.clone(), terms);
-        Self { keeper, planner, ready: VecDeque::new(), timer: None, has_ended: false }
+        Self { keeper, planner, ready: VecDeque::new(), timer: None, taken: 0, has_ended: false }
     }
 
     /// Waits for the next. There is none once the keeper has [shut down](Keeper::shut_down). It is
@@ -53,7 +62,7 @@ impl<T> Duties<T> {
     /// The next that is due by the node's clock, for a simulator or a loop that runs every few milliseconds.
     pub fn try_next(&mut self) -> Option<Duty<T>> {
         while self.ready.is_empty() && self.plan() {}
-        self.ready.pop_front()
+        self.take()
     }
 
     /// Whether the keeper has [shut down](Keeper::shut_down), and every duty has been taken.
@@ -68,13 +77,21 @@ impl<T> Duties<T> {
             has_more = self.plan();
         }
         if !self.ready.is_empty() || self.has_ended {
-            return Poll::Ready(self.ready.pop_front());
+            return Poll::Ready(self.take());
         }
         // A long backlog goes a round at a time, so that the thread's other tasks run in between.
         if has_more || self.poll_timer(context).is_ready() {
             context.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    fn take(&mut self) -> Option<Duty<T>> {
+        if self.taken >= TAKEN_BETWEEN_ROUNDS {
+            self.plan();
+        }
+        self.taken += 1;
+        self.ready.pop_front()
     }
 
     fn poll_timer(&mut self, context: &mut Context) -> Poll<()> {
@@ -90,15 +107,18 @@ impl<T> Duties<T> {
         if self.has_ended {
             return false;
         }
-        let Keeper { node, outbox } = &self.keeper;
-        // Behind the store's commands, which would be rejected if these overtook them.
-        for order in self.planner.plan(node.0.keeper.take()) {
+        let (Keeper { node, outbox }, is_behind) = (&self.keeper, !self.ready.is_empty());
+        self.taken = 0;
+        let looks = if is_behind { LOOKS_WHILE_BEHIND } else { LOOKS };
+        for order in self.planner.plan(node.0.keeper.take(), looks) {
             match order {
+                Order::Renew(command) => self.ready.push_front(Duty::Propose(command, None)),
+                // Behind the store's commands, which would be rejected if these overtook them.
                 Order::Propose(command) => {
                     _ = outbox.lane(command.range()).push(Duty::Propose(command, None))
                 }
                 Order::StepDown(range) => _ = outbox.lane(range).push(Duty::StepDown(range)),
-                Order::Record(request) => self.ready.push_back(Duty::Record(request)),
+                Order::Record(request) => self.ready.push_front(Duty::Record(request)),
                 Order::Supersede(range) => {
                     let lane = outbox.lane(range.id());
                     _ = range
@@ -108,9 +128,10 @@ impl<T> Duties<T> {
             }
         }
         self.has_ended = self.planner.has_shut_down();
-        match self.has_ended {
-            true => outbox.close(&mut self.ready),
-            false => outbox.move_to(&mut self.ready),
+        if self.has_ended {
+            outbox.close(&mut self.ready);
+        } else if !is_behind {
+            outbox.move_to(&mut self.ready);
         }
         self.planner.due().is_some_and(|due| due <= self.planner.time())
     }

@@ -69,6 +69,13 @@ impl Inbox {
         self.push(|news| _ = news.ranges.insert(range))
     }
 
+    /// The same, whenever the keeper next runs. It runs no waker, so a lane's lock may be held.
+    pub(crate) fn mention(&self, range: RangeId) {
+        if self.lease().is_some() {
+            self.news.lock().ranges.insert(range);
+        }
+    }
+
     pub(crate) fn wake(&self) {
         self.waker.wake();
     }

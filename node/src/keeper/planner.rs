@@ -17,11 +17,11 @@ use std::{
 use closedts_wire::{Lai, NodeId, RangeId, Timestamp};
 use tracing::debug;
 
-use self::leading::Patience;
 use super::{
     attempts::Attempts,
     inbox::News,
     leases::Terms,
+    patience::Patience,
     records::{Awaited, Records},
 };
 use crate::{
@@ -32,8 +32,6 @@ use crate::{
     telemetry::Event,
 };
 
-/// Looks in one round, for timers and again for news.
-const LOOKS: usize = 128;
 /// How often a clock is asked whether it has passed its first check, and whether its fence has lifted.
 const WHILE_CHECKING: Duration = Duration::from_millis(2);
 const WHILE_FENCED: Duration = Duration::from_millis(50);
@@ -41,6 +39,8 @@ const WHILE_FENCED: Duration = Duration::from_millis(50);
 /// What the planner wants done.
 pub(super) enum Order {
     Propose(Command),
+    /// It voids no other command, so it may go ahead of them.
+    Renew(Command),
     /// It takes a LAI, so it is made only as it is queued.
     Supersede(Range),
     StepDown(RangeId),
@@ -139,8 +139,8 @@ impl Planner {
         }
     }
 
-    /// Takes the news, and does a bounded part of what is due.
-    pub(super) fn plan(&mut self, news: News) -> impl Iterator<Item = Order> {
+    /// Takes the news, and looks at up to so many ranges whose timer is due, and as many others.
+    pub(super) fn plan(&mut self, news: News, looks: usize) -> impl Iterator<Item = Order> {
         self.round.begin();
         self.handle_news(news);
         self.follow_node();
@@ -150,7 +150,7 @@ impl Planner {
             if self.records.due.is_some_and(|due| due <= time) {
                 self.records.tend(&mut self.round, &mut self.ready);
             }
-            for _ in 0..LOOKS {
+            for _ in 0..looks {
                 let timer =
                     self.timers.first().filter(|&&(due, _)| due <= time).map(|timer| timer.1);
                 let ranges = [timer, self.ready.pop_first()];

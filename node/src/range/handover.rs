@@ -1,14 +1,15 @@
 //! What the keeper asks of a range: how its lease stands, and the ways to give that up.
 
-use std::time::Duration;
+use std::{collections::btree_map::Entry, time::Duration};
 
+use closedts_receiver::Woken;
 use closedts_wire::{Lai, NodeId, Timestamp};
 
 use super::Range;
 use crate::{
     Command, Lease,
     releases::Release,
-    replica::LeaseState,
+    replica::{LeaseState, Replica},
     replicated::{Action, LeaseKind},
 };
 
@@ -63,13 +64,31 @@ impl Range {
     pub(crate) fn decline(&self, sequence: u64, epoch: u64) -> Option<Release> {
         // No other incarnation has the epoch, and no earlier replica got this far. So such a lease
         // has never been used, and there is no floor to carry.
-        self.with_any(|replica| replica.decline_next_lease(sequence))?.then_some(Release {
+        let declined = self.with_any(|replica| {
+            (replica.lease_sequence() == sequence)
+                .then(|| self.node.declined.lock().insert(self.id, sequence + 1))
+        });
+        declined?.is_some().then_some(Release {
             range: self.id,
             sequence: sequence + 1,
             floor: Timestamp::NONE,
             clock: Timestamp::NONE,
             declined_epoch: Some(epoch),
         })
+    }
+
+    /// Call this under the lock that a new lease was adopted under, so that nothing uses it in between.
+    #[cold]
+    pub(super) fn handle_new_lease(&self, replica: &mut Replica) -> Woken {
+        let sequence = replica.lease_sequence();
+        let declined = match self.node.declined.lock().entry(self.id) {
+            Entry::Occupied(declined) if *declined.get() <= sequence => Some(declined.remove()),
+            _ => None,
+        };
+        if declined == Some(sequence) && replica.lease_state() == LeaseState::Held {
+            replica.surrender_lease(self.queue());
+        }
+        self.node.keeper.nudge(self.id)
     }
 
     /// The transfer that `from` would have proposed, if its release is of the latest lease.

@@ -17,7 +17,7 @@ mod write;
 
 use std::time::Instant;
 
-use closedts_receiver::{Read, Refusal};
+use closedts_receiver::{Read, Refusal, Woken};
 use closedts_wire::{Explanation, Lai, NodeId, RangeId, Timestamp};
 
 pub use self::{
@@ -27,7 +27,7 @@ pub use self::{
 use super::{Range, Route, Snapshot};
 use crate::{
     Lease, LeaseRecord, NewRange, Node, OpenError, RangeState, Settings, Unavailable,
-    replicated::LeaseKind,
+    replica::Replica, replicated::LeaseKind,
 };
 
 /// One of the store's leases.
@@ -145,9 +145,13 @@ impl OwnRange {
         right.map(Self)
     }
 
-    /// A [freeze](Self::freeze), which binds every later holder until the range is thawed.
-    pub fn frozen(&self, index: Lai) {
-        self.amend(index, |state| state.reshape_frozen(true));
+    /// A [freeze](Self::freeze), with the floor that its entry carried. It binds every later holder
+    /// until the range is thawed.
+    pub fn frozen(&self, index: Lai, floor: Floor) {
+        self.amend(index, |state| {
+            state.inherit(floor.into_timestamp(), Timestamp::NONE);
+            state.reshape_frozen(true);
+        });
     }
 
     /// The end of a freeze, once its merge can no longer apply.
@@ -155,7 +159,7 @@ impl OwnRange {
         self.amend(index, |state| state.reshape_frozen(false));
     }
 
-    /// A [merge](Self::merge), with the floor that the right side's freeze gave. This node's replica of
+    /// A [merge](Self::merge), with the right side's floor as of its freeze. This node's replica of
     /// the right side must have applied all of its log, and is removed.
     pub fn merged(&self, index: Lai, right: Self, floor: Floor) {
         right.remove();
@@ -171,16 +175,25 @@ impl OwnRange {
         OwnSnapshot(self.0.begin_snapshot())
     }
 
-    /// Adopts the replica's state with a change, as a [`Command`](crate::Command) would have made it.
     #[inline]
     fn amend(&self, index: Lai, change: impl FnOnce(&mut RangeState)) {
-        let Self(range) = self;
-        range.with_any(|replica| {
-            let mut state = replica.state(range.id, range.node.identity());
-            state.lai = state.lai.max(index);
-            change(&mut state);
-            (!replica.is_installing()).then(|| range.adopt(replica, &state))
-        });
+        self.0.with_any(|replica| self.0.amend(replica, index, change));
+    }
+}
+
+impl Range {
+    /// Adopts the replica's state with a change, as a [`Command`](crate::Command) would have made it.
+    #[inline]
+    fn amend(
+        &self,
+        replica: &mut Replica,
+        index: Lai,
+        change: impl FnOnce(&mut RangeState),
+    ) -> Woken {
+        let mut state = replica.state(self.id, self.node.identity());
+        state.lai = state.lai.max(index);
+        change(&mut state);
+        if replica.is_installing() { Woken::default() } else { self.adopt(replica, &state) }
     }
 }
 
@@ -206,19 +219,17 @@ impl OwnRange {
         self.hold_at_floor().map(|(floor, entry)| (Floor::from_log(floor), entry))
     }
 
-    /// For the right side of a merge: it closes, serves and writes nothing as leaseholder until it is
-    /// [thawed](Self::thawed). The merge's entry carries the floor, or the range's own if that is greater.
-    pub fn freeze(&self) -> Result<Floor, Unavailable> {
+    /// For the right side of a merge. From this call on it closes, serves and writes nothing as
+    /// leaseholder, unless the entry is settled and has not [frozen](Self::frozen) it. The entry
+    /// carries the floor.
+    pub fn freeze(&self) -> Result<(Floor, Submitted), Unavailable> {
         let Self(range) = self;
-        let (floor, _woken) = range.with_now(|replica, now| {
-            range.holds(replica, now)?;
-            let mut state = replica.state(range.id, range.node.identity());
-            state.reshape_frozen(true);
-            // Closing stops before the floor is read, so that the floor covers all that was ever closed.
-            let woken = range.adopt(replica, &state);
-            Ok::<_, Unavailable>((replica.write_floor().max(range.node.clock.last()), woken))
-        })?;
-        Ok(Floor::from_log(floor))
+        range.with_now(|replica, now| {
+            range.leads_anytime(replica, now)?;
+            // Under the lock, the last reading covers every write's local timestamp.
+            let floor = replica.begin_freeze(range.queue()).max(range.node.clock.last());
+            Ok((Floor::from_log(floor), Submitted::new(range, replica, Timestamp::MAX, false)))
+        })
     }
 
     /// For the left side of a merge: holds closing back until the merge's entry is settled.

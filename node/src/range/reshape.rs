@@ -50,8 +50,7 @@ impl Range {
             // Under the lock, the last reading covers every write's local timestamp.
             Ok(replica.propose_freeze(left.shape, self.node.clock.last(), self.queue()))
         });
-        // No tick looks at a frozen range again, so none would find that this was lost.
-        command.inspect(|_| _ = self.node.keeper.nudge(self.id))
+        self.watch_for_loss(command)
     }
 
     /// The second step of a merge: a command that absorbs the frozen right neighbour.
@@ -75,16 +74,16 @@ impl Range {
 
     /// A command after which no merge into this range that has been started can apply.
     pub fn abort_merge(&self) -> Result<Command, Unavailable> {
-        self.with_now(|replica, now| {
+        self.watch_for_loss(self.with_now(|replica, now| {
             self.leads_anytime(replica, now)?;
             Ok(replica.propose(self.id, Operation::AbortMerge, Timestamp::MAX, Timestamp::NONE))
-        })
+        }))
     }
 
     /// A command that ends this range's freeze, once its merge cannot apply. It takes this node's
     /// current states of the range and of whichever range now holds the keys just before it.
     pub fn thaw(&self, own: &RangeState, neighbour: &RangeState) -> Result<Command, MergeError> {
-        self.with_now(|replica, now| {
+        let command = self.with_now(|replica, now| {
             self.holds(replica, now)?;
             let current = (own.id(), own.shape.generation) == (self.id, replica.generation());
             let freeze = own.freeze.filter(|_| current).ok_or(MergeError::NotFrozen)?;
@@ -92,7 +91,13 @@ impl Range {
                 return Err(MergeError::MayStillApply);
             }
             Ok(replica.propose(self.id, Operation::Thaw, Timestamp::MAX, Timestamp::NONE))
-        })
+        });
+        self.watch_for_loss(command)
+    }
+
+    /// For a command that holds no timestamp back, so that no tick would find that it was lost.
+    fn watch_for_loss<E>(&self, command: Result<Command, E>) -> Result<Command, E> {
+        command.inspect(|_| self.node.keeper.mention(self.id))
     }
 
     /// Holds closing back as a write just above the floor would, so that no timestamp from after

@@ -33,7 +33,7 @@ impl Replica {
             ),
             (
                 "a proposed freeze is among the proposals",
-                self.freeze != FreezeState::Proposed || !proposed.is_empty(),
+                self.freeze != FreezeState::Proposed || !proposed.is_empty() || self.installing,
             ),
             (
                 "a read waits only while a write is unsettled",

@@ -88,14 +88,6 @@ impl Replica {
         self.write_floor()
     }
 
-    /// Has the next lease arrive surrendered, if it is this incarnation's. It is too late, and returns
-    /// false, once the replica is past the lease with this sequence.
-    pub(crate) fn decline_next_lease(&mut self, sequence: u64) -> bool {
-        let is_in_time = self.lease_sequence == sequence;
-        self.declines_next_lease |= is_in_time;
-        is_in_time
-    }
-
     /// For a replica that is removed: the epoch of this node's shared lease that it leaves its range
     /// under. A frozen one is taken to be merged away.
     pub(crate) fn abandoned_epoch(&self) -> Option<u64> {
@@ -110,12 +102,16 @@ impl Replica {
         time: Timestamp,
         queue: QueueHandle<'_>,
     ) -> Command {
+        let freeze = Operation::Freeze { left, floor: self.begin_freeze(queue), time };
+        self.propose(queue.visit.range, freeze, Timestamp::MAX, Timestamp::NONE)
+    }
+
+    /// Returns the floor for the freeze, which must be proposed under the same lock.
+    pub(crate) fn begin_freeze(&mut self, queue: QueueHandle<'_>) -> Timestamp {
         self.freeze = FreezeState::Proposed;
         // Closing stops before the floor is read, so that the floor covers all that was ever closed.
         self.request_visit(queue);
-        let floor = self.write_floor();
-        let freeze = Operation::Freeze { left, floor, time };
-        self.propose(queue.visit.range, freeze, Timestamp::MAX, Timestamp::NONE)
+        self.write_floor()
     }
 
     /// Whether the transport should have the range.
@@ -135,11 +131,7 @@ impl Replica {
             // Only a new lease changes the state: a renewal must not revive a surrendered one.
             if state.lease_sequence != self.lease_sequence {
                 let is_mine = (lease.holder, lease.incarnation) == me;
-                self.lease_state = match (is_mine, std::mem::take(&mut self.declines_next_lease)) {
-                    (true, false) => LeaseState::Held,
-                    (true, true) => LeaseState::Surrendered,
-                    (false, _) => LeaseState::HeldByOther,
-                };
+                self.lease_state = if is_mine { LeaseState::Held } else { LeaseState::HeldByOther };
                 self.require_declaration();
             }
             self.renewed |= lease.kind != self.lease_kind();

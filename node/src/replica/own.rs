@@ -6,7 +6,7 @@
 use closedts_receiver::Woken;
 use closedts_wire::{Lai, NodeId, RangeId, Timestamp};
 
-use super::{LeaseState, Proposal, Replica};
+use super::{FreezeState, LeaseState, Proposal, Replica};
 use crate::{Lease, RangeState, queue::WorkQueue};
 
 const UNPLACED: Lai = Lai(u64::MAX);
@@ -15,21 +15,25 @@ impl Replica {
     /// A state that changes nothing when it is [adopted](Self::adopt).
     pub(crate) fn state(&self, range: RangeId, (me, incarnation): (NodeId, u64)) -> RangeState {
         let mut state = RangeState::at(range, self.applied.lai);
+        // A split opens a replica from this, which must not take an earlier run's lease for its own.
+        let is_own = self.lease_state != LeaseState::HeldByOther;
+        let incarnation = if is_own { incarnation } else { !incarnation };
         let lease = Lease { holder: self.holder(me), incarnation, kind: self.lease_kind() };
         state.lease = (self.lease_state != LeaseState::NeverLeased).then_some(lease);
         (state.shape.generation, state.lease_sequence) = (self.generation, self.lease_sequence);
         // Only the holder keeps the start, and the floor covers it.
         state.floor = self.floor;
         state.lease_start = self.lease_start().min(self.floor);
-        state.set_frozen(self.is_frozen());
+        state.set_frozen(self.freeze == FreezeState::Applied);
         state
     }
 
-    /// Holds closing back at `at`, which comes from a write's start or from
-    /// [`hold_at_floor`](Self::hold_at_floor), until the entry is [placed](Self::place).
+    /// Like [`propose`](Self::propose), for an entry that is [placed](Self::place) later.
     pub(crate) fn submit(&mut self, at: Timestamp, reshapes: bool) {
         let activity = self.activity();
-        activity.newest_proposed = activity.newest_proposed.max(at);
+        if at != Timestamp::MAX {
+            activity.newest_proposed = activity.newest_proposed.max(at);
+        }
         activity.proposed.push_back(Proposal {
             lai: UNPLACED,
             at,

@@ -2,13 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    net::UdpSocket,
+    net::{SocketAddr, UdpSocket},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
-use closedts_node::Timestamp;
+use closedts_node::{
+    NodeId, Timestamp,
+    transport::{Config, Policy, Tls},
+};
 use openraft::{BasicNode, ChangeMembers};
 use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -18,12 +21,16 @@ use crate::{
     store::{Disk, Store},
 };
 
+/// How far behind the clock followers can read. The default is 3 s.
+pub const LAG: Duration = Duration::from_millis(200);
+/// Three for the first nodes, and a spare.
+const MACHINES: u64 = 4;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     authority: CertifiedIssuer<'static, KeyPair>,
     network: Network,
-    machines: Mutex<BTreeMap<u64, (String, Disk)>>,
+    machines: BTreeMap<u64, (SocketAddr, Disk)>,
     running: Mutex<BTreeMap<u64, Arc<Store>>>,
 }
 
@@ -34,10 +41,15 @@ impl Cluster {
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "example authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-        let (network, machines, running) = Default::default();
-        let cluster = Self { authority, network, machines, running };
-        let members = (1..=3).map(|id| Ok((id, cluster.add_machine(id)?)));
-        let members = members.collect::<Result<BTreeMap<_, _>>>()?;
+        let sockets = (1..=MACHINES)
+            .map(|_| UdpSocket::bind("127.0.0.1:0"))
+            .collect::<Result<Vec<_>, _>>()?;
+        let machine =
+            |(id, free): (u64, UdpSocket)| Ok((id, (free.local_addr()?, Disk::default())));
+        let machines = (1..).zip(sockets).map(machine).collect::<Result<_>>()?;
+        let cluster =
+            Self { authority, network: Network::default(), machines, running: Mutex::default() };
+        let members = BTreeMap::from([1, 2, 3].map(|id| (id, BasicNode::default())));
         for &id in members.keys() {
             cluster.start_node(id).await?;
         }
@@ -93,11 +105,10 @@ impl Cluster {
     }
 
     pub async fn add_member(&self, id: u64) -> Result<()> {
-        let member = self.add_machine(id)?;
         self.start_node(id).await?;
         retry(async || {
             let leader = self.node(self.leader().await?)?;
-            leader.raft.add_learner(id, member.clone(), true).await?;
+            leader.raft.add_learner(id, BasicNode::default(), true).await?;
             leader.raft.change_membership(ChangeMembers::AddVoterIds([id].into()), false).await?;
             Ok(())
         })
@@ -110,30 +121,30 @@ impl Cluster {
     }
 
     pub async fn crash(&self, id: u64) -> Result<()> {
-        self.node(id)?.crash().await?;
+        self.node(id)?.raft.shutdown().await?;
         self.forget(id).await
     }
 
     /// From what its disk holds.
     pub async fn start_node(&self, id: u64) -> Result<()> {
-        let machines = self.machines.lock().clone();
-        let addresses = machines.iter().map(|(&id, (address, _))| (id, address.clone())).collect();
-        let key = KeyPair::generate()?;
-        let certificate =
-            CertificateParams::new([format!("node-{id}")])?.signed_by(&key, &self.authority)?;
-        let pem = [self.authority.pem(), certificate.pem(), key.serialize_pem()];
-        let store =
-            Store::start(id, &addresses, pem, (machines[&id].1.clone(), self.network.clone()))
-                .await?;
+        let disk = self.machines.get(&id).context("there is no such machine")?.1.clone();
+        let store = Store::start(id, self.config(id)?, disk, self.network.clone()).await?;
         self.network.0.lock().insert(id, store.raft.clone());
         self.running.lock().insert(id, Arc::new(store));
         Ok(())
     }
 
-    fn add_machine(&self, id: u64) -> Result<BasicNode> {
-        let address = UdpSocket::bind("127.0.0.1:0")?.local_addr()?.to_string();
-        self.machines.lock().insert(id, (address.clone(), Disk::default()));
-        Ok(BasicNode::new(address))
+    /// What `closedts init` would write to files.
+    fn config(&self, id: u64) -> Result<Config> {
+        let key = KeyPair::generate()?;
+        let certificate =
+            CertificateParams::new([format!("node-{id}")])?.signed_by(&key, &self.authority)?;
+        let tls = Tls::pem(self.authority.pem(), certificate.pem(), key.serialize_pem());
+        let config =
+            Config::new(NodeId(id), self.machines[&id].0, tls).policy("recent", Policy::Lag(LAG));
+        Ok(self.machines.iter().fold(config, |config, (&id, (address, _))| {
+            config.peer(NodeId(id), address.to_string())
+        }))
     }
 
     /// Waits until its last request has gone, and then frees its port.

@@ -1,6 +1,6 @@
 //! One node of the store.
 
-use std::{collections::BTreeMap, fmt, io, sync::Arc, time::Duration};
+use std::{fmt, io, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 // closedts {
@@ -17,7 +17,7 @@ use openraft::{
     },
 };
 use parking_lot::{Mutex, RwLock};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinHandle;
 
 use crate::{
     log::Log,
@@ -25,12 +25,11 @@ use crate::{
     versions::{Version, Versions},
 };
 
-/// How far behind the clock followers can read. The default is 3 s.
-pub const LAG: Duration = Duration::from_millis(200);
-
 openraft::declare_raft_types!(pub Types: D = Entry, R = Option<Timestamp>);
 pub type Raft = openraft::Raft<Types, Machine>;
 pub type Backup = SnapshotOf<Types, Data>;
+/// A key and a value, and who waits for them to apply.
+type Put = ((String, String), WriteResponderOf<Types>);
 
 /// What the log holds: a key and a value, unless the entry is only closedts's.
 #[derive(Clone, Debug)]
@@ -71,68 +70,35 @@ pub struct Machine {
 pub struct Store {
     pub raft: Raft,
     machine: Machine,
-    _tasks: JoinSet<()>,
     // closedts {
     node: Node,
-    keeper: Keeper<((String, String), WriteResponderOf<Types>)>,
-    duties: tokio::sync::Mutex<JoinHandle<()>>,
+    keeper: Keeper<Put>,
+    keeping: tokio::sync::Mutex<JoinHandle<Option<()>>>,
     _transport: Embedded,
     // }
 }
 
 impl Store {
-    /// `addresses` has every node's, and `pem` is an authority, a certificate and its key.
-    pub async fn start(
-        id: u64,
-        addresses: &BTreeMap<u64, String>,
-        [ca, cert, key]: [String; 3],
-        (disk, network): (Disk, Network),
-    ) -> Result<Self> {
+    /// `config` is what a config file gives: this node's address and certificate, and its peers.
+    pub async fn start(id: u64, config: Config, disk: Disk, network: Network) -> Result<Self> {
         let backup = disk.snapshot.lock().clone().map(|backup| backup.snapshot);
         let data = backup.unwrap_or_else(Data::new);
 
         // closedts {
-        let config = Config::new(NodeId(id), addresses[&id].parse()?, Tls::pem(ca, cert, key));
-        let config = addresses.iter().fold(config, |config, (&id, at)| config.peer(NodeId(id), at));
         let (node, driver) = Node::new(NodeId(id), Clock::system(Duration::from_millis(500)));
-        let _transport = driver.embed(config.policy("recent", Policy::Lag(LAG)))?;
+        let _transport = driver.embed(config)?;
         let range = node.open(&data.state, &Settings::policy("recent"))?;
-        let (keeper, mut duties) = Keeper::new(&node);
+        let (keeper, duties) = Keeper::new(&node);
         // }
 
         let machine = Machine { data: Arc::new(RwLock::new(data)), disk: disk.clone(), range };
         let raft =
             Raft::new(id, Arc::new(raft_config()), network, disk.log, machine.clone()).await?;
 
-        let (mut tasks, mut changes) = (JoinSet::new(), raft.server_metrics());
         // closedts {
-        let (to_keeper, to_node, range) = (keeper.clone(), node.clone(), machine.range.clone());
+        let keeping = keep(keeper.clone(), duties, machine.range.clone(), raft.clone());
+        Ok(Self { raft, machine, node, keeper, keeping: tokio::spawn(keeping).into(), _transport })
         // }
-        tasks.spawn(async move {
-            loop {
-                let (leader, members) = leader_and_members(&changes.borrow_watched());
-                // closedts {
-                to_keeper.set_leader(&range, leader.map(NodeId));
-                to_node.set_peers(members.map(|(id, at)| PeerAddress::new(NodeId(id), at)));
-                // }
-                let Ok(()) = changes.changed().await else { return };
-            }
-        });
-
-        let to_raft = raft.clone();
-        // closedts {
-        let duties = tokio::spawn(async move {
-            while let Some(duty) = duties.next().await {
-                if let Duty::Propose(command, request) = duty {
-                    let (put, responder) = request.unzip();
-                    _ = to_raft.client_write_ff(Entry { put, command }, responder).await;
-                } else {
-                    step_down(&to_raft).await;
-                }
-            }
-        });
-        // }
-        Ok(Self { raft, machine, _tasks: tasks, node, keeper, duties: duties.into(), _transport })
     }
 
     /// Only the leader takes a write. Returns its timestamp.
@@ -194,20 +160,30 @@ impl Store {
     pub async fn stop(&self) -> Result<()> {
         // closedts {
         self.keeper.shut_down();
-        (&mut *self.duties.lock().await).await?;
-        // }
-        Ok(self.raft.shutdown().await?)
-    }
-
-    pub async fn crash(&self) -> Result<()> {
-        // closedts {
-        self.duties.lock().await.abort();
+        (&mut *self.keeping.lock().await).await?;
         // }
         Ok(self.raft.shutdown().await?)
     }
 }
 
+/// Tells the keeper who leads, and does its duties, until it or Raft stops.
 // closedts {
+async fn keep(keeper: Keeper<Put>, mut todo: Duties<Put>, range: Range, raft: Raft) -> Option<()> {
+    let (mut news, id) = (raft.server_metrics(), *raft.node_id());
+    loop {
+        keeper.set_leader(&range, news.borrow_watched().current_leader.map(NodeId));
+        tokio::select! {
+            changed = news.changed() => changed.ok()?,
+            duty = todo.next() => if let Duty::Propose(command, request) = duty? {
+                let (put, responder) = request.unzip();
+                raft.client_write_ff(Entry { put, command }, responder).await.ok()?;
+            } else if let Some(other) = raft.voter_ids().find(|&voter| voter != id) {
+                raft.trigger().transfer_leader(other).await.ok()?;
+            }
+        }
+    }
+}
+
 const RANGE: RangeId = RangeId(1);
 // }
 
@@ -308,22 +284,5 @@ fn raft_config() -> openraft::Config {
         election_timeout_max: 600,
         max_in_snapshot_log_to_keep: 0,
         ..Default::default()
-    }
-}
-
-/// Each member comes with its address.
-fn leader_and_members(
-    metrics: &openraft::metrics::RaftServerMetrics<Types>,
-) -> (Option<u64>, impl Iterator<Item = (u64, String)> + use<>) {
-    let members = metrics.membership_config.nodes().map(|(&id, member)| (id, member.addr.clone()));
-    (metrics.current_leader, Vec::from_iter(members).into_iter())
-}
-
-/// Hands leadership to the next voter.
-async fn step_down(raft: &Raft) {
-    let own = *raft.node_id();
-    let next = raft.voter_ids().filter(|&id| id != own).min_by_key(|id| id.wrapping_sub(own));
-    if let Some(next) = next {
-        _ = raft.trigger().transfer_leader(next).await;
     }
 }

@@ -10,8 +10,7 @@ use std::{
 use anyhow::{Result, ensure};
 use closedts_node::Timestamp;
 use closedts_openraft::{
-    cluster::{Cluster, retry},
-    store::LAG,
+    cluster::{Cluster, LAG, retry},
     versions::Version,
 };
 use futures_util::{StreamExt, future::join_all};
@@ -242,19 +241,11 @@ fn the_glue_is_at_most_50_lines_and_all_of_it_is_marked() {
     for line in include_str!("../src/store.rs").lines().map(str::trim) {
         match line {
             "// closedts {" | "// }" => is_glue = line.ends_with('{'),
-            _ if line.starts_with("//") => {}
+            _ if line.starts_with("//") || line.is_empty() => {}
             _ if is_glue => glue += 1,
             _ => {
-                let calls = [
-                    "keeper.",
-                    "node.",
-                    "range.",
-                    "duties.lock",
-                    "driver.",
-                    "state.",
-                    "Range",
-                    "Duty",
-                ];
+                let calls =
+                    ["keeper.", "node.", "range.", "keeping", "driver.", "state.", "Range", "Duty"];
                 assert!(!calls.iter().any(|call| line.contains(call)), "{line}");
             }
         }

@@ -12,7 +12,10 @@ use std::{
 use closedts_node::{Node, NodeId, RangeId, RangeState, Settings, Timestamp, transport::Config};
 use rustix::process::{Pid, kill_process};
 
-use super::rig::{cpu_seconds, resident_mib};
+use super::{
+    bare_quic,
+    rig::{cpu_seconds, resident_mib},
+};
 use crate::{
     cluster::{Sidecar, Signal, binary, discovering, eventually, new_node, own_host, plan},
     crowd::{Crowd, lead},
@@ -24,6 +27,8 @@ const WATCH: Duration = Duration::from_secs(10);
 const LAG: Duration = Duration::from_secs(3);
 
 pub fn ticking_peers(peers: usize) {
+    let bare = bare_quic::share_for_each(peers, SETTLE, WATCH);
+    println!("bare quinn takes {bare:.4}% of a core for each of {peers} ticking peers");
     let alone = share_of_a_core(&Crowd::start(0).sidecar);
     let mut crowd = Crowd::start(peers);
     let (used, mib) = (share_of_a_core(&crowd.sidecar), resident_mib(&crowd.sidecar));

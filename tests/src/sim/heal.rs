@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use closedts_node::Settings;
 
-use super::{LogEntry, MAX_OFFSET, World, clients::Reader};
+use super::{MAX_OFFSET, World, clients::Reader};
 
 const ROUNDS: usize = 600;
 const ROUND: Duration = Duration::from_millis(100);
@@ -91,7 +91,7 @@ impl World {
         for host in hosts {
             self.tend_ranges(host);
             self.forget_settled(host);
-            done &= !self.stores[host].proposed.iter().any(holds_closing_back);
+            done &= self.stores[host].proposed.iter().all(|entry| entry.command.lai().is_none());
         }
         done && self.latest.keys().all(|id| {
             let leader = self.leaders.get(id).copied().flatten();
@@ -130,9 +130,4 @@ impl World {
             }
         }
     }
-}
-
-/// A write, a split or a merge.
-fn holds_closing_back(entry: &LogEntry) -> bool {
-    matches!(entry.event, None | Some("merge"))
 }

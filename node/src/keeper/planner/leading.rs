@@ -1,7 +1,5 @@
 //! What a range's leader does: it gets the lease, keeps it, and gets the range past lost commands.
 
-use std::time::Duration;
-
 use closedts_wire::Timestamp;
 
 use super::{Attempts, Awaited, Goal, Look, Order, Planner};
@@ -9,27 +7,6 @@ use crate::{
     AcquireError, Command, Lease, releases::ReleaseKey, replica::LeaseState, replicated::LeaseKind,
     telemetry::Event,
 };
-
-/// When a leader whose acquisition does not apply gives way to another replica.
-///
-/// Only while none of the node's acquisitions is applying, so that a long backlog moves no leader.
-/// And more slowly each time, so that leadership does not circle for ever among slow replicas.
-#[derive(Default)]
-pub(super) struct Patience {
-    last_success: Duration,
-    doublings: u32,
-}
-
-impl Patience {
-    const DOUBLINGS: u32 = 6;
-
-    /// Whether to step down now.
-    fn take(&mut self, asked: Duration, now: Duration, lease: Duration) -> bool {
-        let has_run_out = now >= asked.max(self.last_success) + lease / 3 * (1 << self.doublings);
-        self.doublings = (self.doublings + u32::from(has_run_out)).min(Self::DOUBLINGS);
-        has_run_out
-    }
-}
 
 impl Planner {
     pub(super) fn lead(&mut self, look: &mut Look) {
@@ -42,8 +19,8 @@ impl Planner {
             return self.acquire(look);
         }
         if let Some(Goal::Acquire(_)) = look.work.lease.goal() {
+            self.patience.succeed(look.work.lease.since, self.round.time);
             look.work.lease = Attempts::default();
-            self.patience = Patience { last_success: self.round.time, doublings: 0 };
         }
         if let LeaseKind::PerRange(expiration) = look.standing.kind {
             self.renew(look, expiration);
@@ -126,9 +103,10 @@ impl Planner {
             && let Some(until) = round.expiration_in(length)
             && let Ok(command) = look.range.renew_until(until, round.now)
         {
-            round.take(Event::Renew, Some(look.range.id()), Order::Propose(command));
+            round.take(Event::Renew, Some(look.range.id()), Order::Renew(command));
         }
-        work.wake_at(work.lease.next);
+        // No news comes when a renewal applies, and the next must not be late.
+        work.wake_at(work.lease.next.min(round.time + round.terms.renew_every()));
     }
 
     /// A proposal is taken for lost once the replica has applied nothing for a while. If it is only

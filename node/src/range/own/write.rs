@@ -91,6 +91,10 @@ impl Submitted {
             // Otherwise it is settled, and one like it is another's.
             if replica.lease_sequence() == lease_sequence {
                 replica.place((at, reshapes), index, &range.node.queue, &mut woken);
+                // A freeze that did not apply ends here.
+                if replica.is_frozen() {
+                    woken.append(range.amend(replica, Lai(0), |_| ()));
+                }
             }
         });
     }
