@@ -57,10 +57,18 @@ pub struct LinkState {
     pub(crate) health: Mutex<LinkHealth>,
     /// Whether this node needs the link for its own sake.
     pub(crate) wanted: watch::Sender<bool>,
-    /// To the writer of the newest link.
-    say: Mutex<Option<mpsc::Sender<Option<Message>>>>,
+    for_peer: Mutex<ForPeer>,
     /// Where the messages of the peer's store go.
     messages: Option<broadcast::Sender<PeerMessage>>,
+}
+
+/// The way for this node's store's messages.
+#[derive(Default)]
+struct ForPeer {
+    /// To the writer of the newest link.
+    say: Option<mpsc::Sender<Option<Message>>>,
+    /// The last one that found no link. A node that has just restarted may be elected before it has one.
+    unsent: Option<Message>,
 }
 
 /// What the reader, the writer and the watch of one link share.
@@ -79,11 +87,19 @@ impl LinkState {
         Self { messages: Some(messages), ..Self::default() }
     }
 
-    /// Sends a message to the peer's store, unless the link is down or has too many waiting.
+    /// Sends a message to the peer's store, unless too many are waiting.
     pub(crate) fn send(&self, body: Bytes) {
-        if let Some(say) = &*self.say.lock() {
-            _ = say.try_send(Some(Message::Store(body)));
+        let ForPeer { say, unsent } = &mut *self.for_peer.lock();
+        match say.as_ref().filter(|say| !say.is_closed()) {
+            Some(say) => _ = say.try_send(Some(Message::Store(body))),
+            None => *unsent = Some(Message::Store(body)),
         }
+    }
+
+    fn connect(&self, say: &mpsc::Sender<Option<Message>>) {
+        let mut for_peer = self.for_peer.lock();
+        _ = for_peer.unsent.take().map(|message| say.try_send(Some(message)));
+        for_peer.say = Some(say.clone());
     }
 }
 
@@ -134,7 +150,7 @@ impl PeerLink {
         state.health.lock().connect(&connection, admission.key());
         let ((say, to_say), (renewed, renewals)) =
             (mpsc::channel(limits::PEER_MESSAGES), mpsc::channel(1));
-        *state.say.lock() = Some(say.clone());
+        state.connect(&say);
         let (peer, round_trip) = (admission.node, Mutex::default());
         let link = Arc::new(Running { peer, connection, state, clock, round_trip, say });
         // Tasks of their own, so that a tick wakes nothing else.
