@@ -70,8 +70,9 @@ impl Mesh {
         let (mut proxies, mut routes) = (Vec::new(), vec![targets.to_vec(); targets.len()]);
         for (from, routes) in routes.iter_mut().enumerate() {
             for (to, route) in routes.iter_mut().enumerate().filter(|(to, _)| *to != from) {
-                *route =
-                    proxies.push_mut(proxy(*route, &paths[from][to], &paths[to][from])).address;
+                let proxy = proxy(*route, &paths[from][to], &paths[to][from]);
+                *route = proxy.address;
+                proxies.push(proxy);
             }
         }
         (Self { paths, _proxies: proxies }, routes)

@@ -423,3 +423,28 @@ fn a_paused_machine_with_no_sidecar_learns_of_its_pause_from_the_others_leases()
     assert_eq!(story.read_as_leaseholder(A), Err(Unavailable::ClockNotTrusted));
     assert!(story.acquire(B).is_ok());
 }
+
+#[test]
+fn a_reading_that_is_too_wide_to_judge_by_does_not_undo_a_failed_start() {
+    use closedts_wire::clock::{Check, Probe, Report, RoundTrip, Sample, Timekeeper};
+
+    let (mut timekeeper, mut now) = (Timekeeper::new(ms(500)), at(100_000));
+    timekeeper.handle_sample(Sample { before: now, wall: now, after: now });
+    timekeeper.begin_check();
+    let fenced = [(2000, 0), (3000, 2900), (0, 0)].map(|(behind, spread)| {
+        now = now + ms(100);
+        timekeeper.handle_sample(Sample { before: now, wall: now, after: now });
+        let read =
+            RoundTrip::default().receive(Probe { sent: now, echo: now, held: ms(0) }, now).unwrap();
+        let report = Report {
+            earliest: now - ms(behind),
+            spread: ms(spread),
+            age: ms(0),
+            check: Some(Check::Passed),
+        };
+        timekeeper.handle_reading(NodeId(2), read(report));
+        timekeeper.judge(Timestamp::NONE);
+        timekeeper.status().fenced
+    });
+    assert_eq!(fenced, [true, true, false]);
+}

@@ -11,9 +11,11 @@ use closedts_tests::{
     cluster::{self, eventually, new_node},
     promise::{GLOBAL, REGIONAL},
     scene::ms,
+    store::block_on,
     toy::Toy,
 };
-use closedts_wire::limits;
+use closedts_wire::{api, limits};
+use futures_util::{StreamExt, stream};
 
 const LEASE: Duration = Duration::from_millis(1500);
 const PROMPTLY: Duration = Duration::from_millis(100);
@@ -224,24 +226,30 @@ fn keeper_renews_on_time_after_a_long_outage() {
 }
 
 #[test]
-fn keeper_renews_while_the_store_works_through_a_backlog() {
+fn keeper_renews_and_acquires_while_the_store_works_through_a_backlog() {
     let cluster = Cluster::new(1);
-    let (node, mut state) = (cluster.node(1), RangeState::new(RangeId(1)));
+    let (node, mut states) = (cluster.node(1), [0, 1].map(|id| RangeState::new(RangeId(id))));
     let (keeper, mut duties) = Keeper::new(&node);
-    let range = node.open(&state, &Settings::policy(REGIONAL)).unwrap();
-    keeper.set_leader(&range, Some(node.id()));
+    let ranges =
+        states.each_ref().map(|state| node.open(state, &Settings::policy(REGIONAL)).unwrap());
+    keeper.set_leader(&ranges[0], Some(node.id()));
     let mut do_one = || {
         let Some(Duty::Propose(command, _)) = duties.try_next() else {
             panic!("there is a backlog")
         };
-        assert!(state.apply(&command).is_ok());
-        range.applied(&state);
+        let index = command.range().0 as usize;
+        assert!(states[index].apply(&command).is_ok());
+        ranges[index].applied(&states[index]);
         cluster.advance(ms(5));
-        assert!(range.lease_status().is_ok());
+        assert!(ranges[0].lease_status().is_ok());
     };
     do_one();
-    (0..1000).for_each(|_| keeper.propose(range.write(cluster.now()).unwrap(), ()).unwrap());
-    (0..1000).for_each(|_| do_one());
+    (0..1000).for_each(|_| keeper.propose(ranges[0].write(cluster.now()).unwrap(), ()).unwrap());
+    do_one();
+    keeper.set_leader(&ranges[1], Some(node.id()));
+    (0..10).for_each(|_| do_one());
+    assert!(ranges[1].lease_status().is_ok());
+    (0..990).for_each(|_| do_one());
 }
 
 #[test]
@@ -420,6 +428,37 @@ fn keeper_releases_travel_through_sidecars_and_embedded_transports() {
     eventually("it says that nothing answers", || {
         stores[0].0.explain().sentence.contains("no sidecar answers")
     });
+}
+
+#[test]
+fn a_stores_last_message_waits_for_its_link_and_one_that_is_too_large_is_refused() {
+    let [mut a, mut b] = cluster::planned();
+    let relay = |sidecar: &cluster::Sidecar, sizes: &[usize]| {
+        let message = |&size| api::PeerMessage { node_id: 2, body: vec![7; size].into() };
+        let messages =
+            stream::iter(Vec::from_iter(sizes.iter().map(message))).chain(stream::pending());
+        block_on(async {
+            let channel = closedts_wire::grpc::endpoint(&sidecar.socket()).unwrap().connect().await;
+            api::node_client::NodeClient::new(channel.unwrap())
+                .relay(messages)
+                .await
+                .unwrap()
+                .into_inner()
+        })
+    };
+    b.start();
+    let mut received = relay(&b, &[]);
+    b.signal(cluster::Signal::STOP);
+    a.start();
+    let refusal = block_on(relay(&a, &[3, limits::PEER_MESSAGE_BYTES + 1]).message()).unwrap_err();
+    assert_eq!(refusal.message(), "a body has at most 262144 bytes");
+    b.signal(cluster::Signal::CONT);
+    let message =
+        block_on(async { tokio::time::timeout(cluster::PATIENCE, received.message()).await });
+    assert_eq!(
+        message.unwrap().unwrap(),
+        Some(api::PeerMessage { node_id: 1, body: vec![7; 3].into() })
+    );
 }
 
 #[test]

@@ -178,6 +178,11 @@ fn merge_rule_an_own_merge_writes_above_all_that_the_right_side_closed() {
     let (floor, _entry) = right.freeze().unwrap();
     cluster.advance(ms(200));
     left.merge().unwrap().at_index(Lai(2));
+    assert_eq!(
+        left.freeze().err(),
+        Some(Unavailable::RangeChanged),
+        "its floor would lack the right side's"
+    );
     left.merged(Lai(2), right_here, floor);
     assert!(follower.closed() > cluster.now() && lowest_write(&left) > follower.closed());
     assert!(cluster.node(1).range(RangeId(2)).is_none());

@@ -112,9 +112,8 @@ impl<T> Duties<T> {
         let looks = if is_behind { LOOKS_WHILE_BEHIND } else { LOOKS };
         for order in self.planner.plan(node.0.keeper.take(), looks) {
             match order {
-                Order::Renew(command) => self.ready.push_front(Duty::Propose(command, None)),
-                // Behind the store's commands, which would be rejected if these overtook them.
-                Order::Propose(command) => {
+                Order::Lease(command) => self.ready.push_front(Duty::Propose(command, None)),
+                Order::Vacate(command) => {
                     _ = outbox.lane(command.range()).push(Duty::Propose(command, None))
                 }
                 Order::StepDown(range) => _ = outbox.lane(range).push(Duty::StepDown(range)),

@@ -38,9 +38,11 @@ const WHILE_FENCED: Duration = Duration::from_millis(50);
 
 /// What the planner wants done.
 pub(super) enum Order {
-    Propose(Command),
-    /// It voids no other command, so it may go ahead of them.
-    Renew(Command),
+    /// A lease or its renewal. It goes ahead of the store's commands, so that no backlog of those
+    /// keeps a range without one. What it may void is under a lease that is no use any more.
+    Lease(Command),
+    /// It goes behind the store's commands, which it would otherwise get rejected.
+    Vacate(Command),
     /// It takes a LAI, so it is made only as it is queued.
     Supersede(Range),
     StepDown(RangeId),

@@ -197,7 +197,8 @@ impl Range {
     }
 }
 
-/// What the leaseholder does before it proposes an entry.
+/// What the leaseholder does before it proposes an entry. A split, a freeze or a merge is refused while
+/// an earlier one is unsettled.
 impl OwnRange {
     /// See [`Range::write`].
     #[inline]
@@ -226,6 +227,7 @@ impl OwnRange {
         let Self(range) = self;
         range.with_now(|replica, now| {
             range.leads_anytime(replica, now)?;
+            check_no_reshape(replica)?;
             // Under the lock, the last reading covers every write's local timestamp.
             let floor = replica.begin_freeze(range.queue()).max(range.node.clock.last());
             Ok((Floor::from_log(floor), Submitted::new(range, replica, Timestamp::MAX, false)))
@@ -239,10 +241,16 @@ impl OwnRange {
 
     fn hold_at_floor(&self) -> Result<(Timestamp, Submitted), Unavailable> {
         self.0.with_now(|replica, now| {
+            check_no_reshape(replica)?;
             let floor = self.0.hold_at_floor(replica, now)?;
             Ok((floor, Submitted::new(&self.0, replica, floor.next(), true)))
         })
     }
+}
+
+/// A merge that may still apply would bring keys whose floor is not the range's yet.
+fn check_no_reshape(replica: &Replica) -> Result<(), Unavailable> {
+    if replica.may_reshape() { Err(Unavailable::RangeChanged) } else { Ok(()) }
 }
 
 macro_rules! as_for_any_range {

@@ -28,6 +28,11 @@ impl Replica {
         state
     }
 
+    /// Whether a split or a merge is unsettled.
+    pub(crate) fn may_reshape(&self) -> bool {
+        self.proposals().any(|proposal| proposal.reshapes)
+    }
+
     /// Like [`propose`](Self::propose), for an entry that is [placed](Self::place) later.
     pub(crate) fn submit(&mut self, at: Timestamp, reshapes: bool) {
         let activity = self.activity();

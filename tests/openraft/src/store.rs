@@ -1,4 +1,4 @@
-//! One node of the store.
+//! One node of the store. Its one Raft group is range 1.
 
 use std::{fmt, io, sync::Arc, time::Duration};
 
@@ -17,6 +17,7 @@ use openraft::{
     },
 };
 use parking_lot::{Mutex, RwLock};
+use rand::seq::IteratorRandom;
 use tokio::task::JoinHandle;
 
 use crate::{
@@ -127,7 +128,7 @@ impl Store {
     /// Bounded staleness: the newest that this node can serve, unless that is too old.
     pub fn get_fresh(&self, key: &str, staleness: Duration) -> Result<(Timestamp, Option<String>)> {
         // closedts {
-        let at = self.node.negotiate(&[RANGE], self.node.clock().now() - staleness)?;
+        let at = self.node.negotiate(&[RangeId(1)], self.node.clock().now() - staleness)?;
         // }
         Ok((at, self.get_unchecked(key, at)))
     }
@@ -146,7 +147,7 @@ impl Store {
     /// It ends if this node installs a snapshot, and can be resumed.
     pub fn changes(&self, mut after: Timestamp) -> BoxStream<'static, (Timestamp, Vec<Version>)> {
         // closedts {
-        let closed = self.node.watch(&[RANGE]).filter_map(async |closed| closed.ok());
+        let closed = self.node.watch(&[RangeId(1)]).filter_map(async |closed| closed.ok());
         // }
         let data = self.machine.data.clone();
         let batch = move |closed: Timestamp| {
@@ -169,28 +170,31 @@ impl Store {
 /// Tells the keeper who leads, and does its duties, until it or Raft stops.
 // closedts {
 async fn keep(keeper: Keeper<Put>, mut todo: Duties<Put>, range: Range, raft: Raft) -> Option<()> {
-    let (mut news, id) = (raft.server_metrics(), *raft.node_id());
+    let (mut news, own) = (raft.server_metrics(), *raft.node_id());
     loop {
         keeper.set_leader(&range, news.borrow_watched().current_leader.map(NodeId));
         tokio::select! {
             changed = news.changed() => changed.ok()?,
-            duty = todo.next() => if let Duty::Propose(command, request) = duty? {
-                let (put, responder) = request.unzip();
-                raft.client_write_ff(Entry { put, command }, responder).await.ok()?;
-            } else if let Some(other) = raft.voter_ids().find(|&voter| voter != id) {
-                raft.trigger().transfer_leader(other).await.ok()?;
+            duty = todo.next() => match duty? {
+                Duty::Propose(command, request) => {
+                    let (put, responder) = request.unzip();
+                    raft.client_write_ff(Entry { put, command }, responder).await.ok()?;
+                }
+                Duty::StepDown(_) => {
+                    let other = raft.voter_ids().filter(|&id| id != own).choose(&mut rand::rng());
+                    raft.trigger().transfer_leader(other.unwrap_or(own)).await.ok()?;
+                }
+                Duty::Record(_) => unreachable!("no node uses a shared lease"),
             }
         }
     }
 }
-
-const RANGE: RangeId = RangeId(1);
 // }
 
 impl Data {
     fn new() -> Self {
         // closedts {
-        let state = RangeState::new(RANGE);
+        let state = RangeState::new(RangeId(1));
         // }
         let (membership, versions) = (StoredMembership::default(), Versions::default());
         Self { applied: None, membership, versions, state }

@@ -71,7 +71,8 @@ impl World {
             event: None,
         };
         self.stores[host].proposed.push(entry.clone());
-        self.proposals.push_mut(entry)
+        self.proposals.push(entry);
+        self.proposals.last_mut().expect("it has just been pushed")
     }
 
     pub(super) fn mangle_proposal(&mut self, _: usize) {

@@ -183,6 +183,6 @@ fn covering(view: &View, start: &str, end: &str) -> Result<Vec<Descriptor>> {
         view.ranges()?.into_iter().filter(|range| range.overlaps(start, end)).collect();
     let whole = ranges.first().is_some_and(|first| first.holds(start))
         && ranges.last().is_some_and(|last| *end <= *last.end)
-        && ranges.array_windows().all(|[left, right]| left.end == right.start);
+        && ranges.is_sorted_by(|left, right| left.end == right.start);
     if whole { Ok(ranges) } else { bail!(Unavailable::NoReplica) }
 }

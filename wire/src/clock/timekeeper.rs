@@ -177,7 +177,10 @@ impl Timekeeper {
             self.take_wall_time();
         }
         let time = self.time();
-        self.set_fence(most(&|witness| witness.is_beyond(time, max_offset)));
+        let passes = 2 * count(&|witness| witness.is_within(time, max_offset)) >= witnesses.len();
+        // A reading that is too wide to fail the clock again does not undo its failure.
+        let stays_failed = self.is_still_as_failed() && !passes;
+        self.set_fence(stays_failed || most(&|witness| witness.is_beyond(time, max_offset)));
         let accuser = witnesses.iter().find(|witness| {
             witness.check >= Some(Check::Stepped) && witness.is_beyond(time, max_offset)
         });
@@ -198,7 +201,7 @@ impl Timekeeper {
             let is_quorum = 2 * (confirming + 1) > self.peers() + 1;
             self.forward_step.iter_mut().for_each(|step| step.is_shared |= is_quorum);
         }
-        if 2 * count(&|witness| witness.is_within(time, max_offset)) >= witnesses.len() {
+        if passes {
             self.check = Check::Passed;
         } else if self.has_waited() {
             self.check = self.check.max(Check::Unconfirmed);
@@ -369,13 +372,17 @@ impl Timekeeper {
 
     /// No witnesses, no fence: a store never stops because its sidecar or its peers are down.
     fn judge_alone(&mut self) {
-        let (steady, time, max_offset) = (self.steady, self.time(), self.max_offset);
-        self.failed_check
-            .take_if(|failed| steady.offset(failed.offset).0.abs_diff(time.0) <= nanos(max_offset));
+        self.failed_check = self.failed_check.filter(|_| self.is_still_as_failed());
         if self.failed_check.is_none() && (self.has_waited() || self.peers == Some(0)) {
             self.set_fence(false);
             self.check = self.check.max(Check::Unconfirmed);
         }
+    }
+
+    /// Whether the time is still beyond the maximum offset from that of the peer that failed it.
+    fn is_still_as_failed(&self) -> bool {
+        let gap = |failed: FailedCheck| self.steady.offset(failed.offset).0.abs_diff(self.time().0);
+        self.failed_check.is_some_and(|failed| gap(failed) > nanos(self.max_offset))
     }
 
     /// A clock that may have been paused must not confirm or fence one that has passed.

@@ -17,7 +17,7 @@ impl Planner {
         work.lacks_lease = self.is_fenced;
         if work.lease.take(Goal::Vacate(look.standing.sequence), round.time, round.terms.retry()) {
             if let Some(command) = is_in_force.then(|| look.range.vacate()).flatten() {
-                round.take(Event::Vacate, Some(id), Order::Propose(command));
+                round.take(Event::Vacate, Some(id), Order::Vacate(command));
             }
             // A fenced node stays up, and can still release by message.
             if self.is_fenced || !is_owed {

@@ -40,7 +40,7 @@ impl Planner {
             Ok(made) => made,
             Err(refusal) => return self.await_end(look, &refusal),
         };
-        self.round.take(event, Some(id), Order::Propose(command));
+        self.round.take(event, Some(id), Order::Lease(command));
         if let LeaseKind::Shared { epoch } = lease.kind {
             look.work.asked = Some((look.standing.sequence, epoch));
         }
@@ -103,7 +103,7 @@ impl Planner {
             && let Some(until) = round.expiration_in(length)
             && let Ok(command) = look.range.renew_until(until, round.now)
         {
-            round.take(Event::Renew, Some(look.range.id()), Order::Renew(command));
+            round.take(Event::Renew, Some(look.range.id()), Order::Lease(command));
         }
         // No news comes when a renewal applies, and the next must not be late.
         work.wake_at(work.lease.next.min(round.time + round.terms.renew_every()));

@@ -35,11 +35,14 @@ impl Engine {
                 Err(_) => {}
             }
         }
-        // An idle group does not tick, so only an expired lease tells it that its leader may be dead.
+        // An idle group does not tick, so only a lease that nobody takes up tells it that its leader may be dead.
         let lacks_lease = |id| {
-            self.node
-                .range(id)
-                .is_some_and(|range| range.lease_status() == Err(Unavailable::NoLease))
+            self.node.range(id).is_some_and(|range| {
+                matches!(
+                    range.lease_status(),
+                    Err(Unavailable::NoLease | Unavailable::LeaseChanging)
+                )
+            })
         };
         self.groups
             .iter_mut()
