@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use closedts_node::{
     Applied, Duty, Keeper, Leases, NodeId, RangeId, RangeState, Read, Route, Settings, StallCause,
-    Timestamp, Unavailable,
+    Timestamp, Unavailable, Uncertainty,
     testing::{Cluster, Policy},
 };
 use closedts_tests::{
@@ -68,6 +68,29 @@ fn keeper_hands_the_lease_to_a_new_leader_above_all_that_was_closed_or_served() 
             assert_eq!(toy.write(old), Err(Unavailable::LeaseholderIs(NodeId(leader))));
             toy.run(LEASE);
         }
+    }
+}
+
+#[test]
+fn keeper_hands_on_the_holders_clock_so_that_its_last_writes_stay_uncertain() {
+    for mut toy in both(REGIONAL) {
+        toy.cluster.drift_clock(1, ms(300));
+        let written = toy.write(1).unwrap();
+        toy.run(ms(20));
+        toy.elect(Some(2));
+        toy.until_writable(2);
+        let stamp = toy.node(2).clock().now();
+        let uncertainty = Uncertainty::server_stamped(NodeId(2), stamp, ms(500));
+        toy.run(ms(20));
+        let Route::Leaseholder(read) = toy.range(2).route(&uncertainty.read_at(stamp)) else {
+            panic!("node 2 holds the lease");
+        };
+        assert!(
+            uncertainty
+                .limits(Some(read.try_ready().unwrap()))
+                .retry(stamp, written, written)
+                .is_some()
+        );
     }
 }
 
