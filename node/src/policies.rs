@@ -35,9 +35,9 @@ impl Policy {
         self.offset.store(nanos.min(limits::LEAD.as_nanos() as i64), Ordering::Relaxed);
     }
 
-    /// How far ahead of the clock it closes, if at all.
-    pub(crate) fn lead(&self) -> Duration {
-        Duration::from_nanos(self.offset.load(Ordering::Relaxed).try_into().unwrap_or(0))
+    /// How far ahead of the clock it closes, if at all. Its floor stays where a longer lead left it.
+    pub(crate) fn lead(&self, now: Timestamp) -> Duration {
+        self.target(now).max(self.floor()).since(now)
     }
 
     /// What the policy closes when the clock reads `now`. It is none before the first tick.
@@ -82,8 +82,8 @@ impl Policies {
         policy_named(&mut self.policies, name);
     }
 
-    pub(crate) fn longest_lead_in_use(&self) -> Duration {
-        self.used.iter().map(|&index| self.policies[index].lead()).max().unwrap_or_default()
+    pub(crate) fn longest_lead_in_use(&self, now: Timestamp) -> Duration {
+        self.used.iter().map(|&index| self.policies[index].lead(now)).max().unwrap_or_default()
     }
 
     pub(crate) fn all(&self) -> &[Arc<Policy>] {

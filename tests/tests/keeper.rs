@@ -56,6 +56,19 @@ fn keeper_makes_a_lease_long_enough_for_a_long_lead() {
 }
 
 #[test]
+fn keeper_makes_a_lease_long_enough_for_a_lead_that_has_just_shrunk() {
+    let mut toy = Toy::new(Leases::per_range(), GLOBAL, 2);
+    toy.elect_for(2, Some(2));
+    toy.cluster.set_policy(GLOBAL, Policy::Lead(ms(10_000)));
+    toy.run(LEASE);
+    toy.cluster.set_policy(GLOBAL, Policy::Lead(ms(100)));
+    toy.run(PROMPTLY);
+    toy.elect(Some(2));
+    toy.until_writable(2);
+    assert!(toy.write(2).unwrap() < toy.range(2).lease_status().unwrap());
+}
+
+#[test]
 fn keeper_hands_the_lease_to_a_new_leader_above_all_that_was_closed_or_served() {
     for mut toy in both(GLOBAL) {
         for leader in [2, 3, 1, 3] {

@@ -93,7 +93,7 @@ impl Records {
         };
         if self.last_heartbeat.is_none_or(|last| round.time >= last + pause) {
             self.last_heartbeat = Some(round.time);
-            let length = terms.length_for(node.0.policies.lock().longest_lead_in_use());
+            let length = terms.length_for(node.0.policies.lock().longest_lead_in_use(round.now));
             let (event, request) = match self.to_replace == Some(node.0.leases.own().0) {
                 true => (Event::Replace, node.replace_shared_lease(length)),
                 false => (Event::Heartbeat, node.heartbeat(length)),

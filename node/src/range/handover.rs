@@ -35,7 +35,7 @@ impl Range {
             kind: replica.lease_kind(),
             applied: replica.applied().lai,
             has_proposals: replica.last_proposed_lai() != replica.applied().lai,
-            lead: replica.policy().lead(),
+            lead: replica.policy().lead(self.node.clock.last()),
         })
     }
 
