@@ -8,7 +8,11 @@ use closedts_node::Settings;
 use super::{MAX_OFFSET, World, clients::Reader};
 
 const ROUNDS: usize = 600;
+/// Long enough for each lease to be renewed once, to the length that its policy needs now.
+const CALM_ROUNDS: usize = 14;
 const ROUND: Duration = Duration::from_millis(100);
+/// Followers must be fresh after so many. No lease is renewed meanwhile.
+const LAST_TICKS: u32 = 3;
 
 impl World {
     pub(super) fn heal(&mut self) {
@@ -20,12 +24,18 @@ impl World {
         }
         self.put_clocks_right();
         self.network.reconnect_all();
-        assert!((0..ROUNDS).any(|_| self.catch_up()), "the stores did not catch up");
+        let mut calm = 0;
+        let has_caught_up = (0..ROUNDS).any(|_| {
+            calm = if self.catch_up() { calm + 1 } else { 0 };
+            calm == CALM_ROUNDS
+        });
+        assert!(has_caught_up, "the stores did not catch up");
 
         // A node in holdover may still be this far behind.
         let healed = self.now - MAX_OFFSET / 2;
-        for _ in 0..3 {
-            self.pass_time(0);
+        for _ in 0..LAST_TICKS {
+            self.now = self.now + ROUND / 2;
+            self.set_clocks();
             self.network.tick_all();
             self.network.check_invariants();
         }
@@ -91,14 +101,16 @@ impl World {
         for host in hosts {
             self.tend_ranges(host);
             self.forget_settled(host);
+            // A clock that has been far ahead stands still until the time has caught up with it.
+            done &= self.node(host).clock().now() < self.now + MAX_OFFSET;
             done &= self.stores[host].proposed.iter().all(|entry| entry.command.lai().is_none());
         }
         done && self.latest.keys().all(|id| {
-            let leader = self.leaders.get(id).copied().flatten();
-            leader.map(|leader| &self.stores[leader].replicas[id]).is_some_and(|replica| {
-                let closing = self.now.offset(self.network.offsets[replica.policy].1);
-                replica.range.lease_status().is_ok_and(|expiration| expiration > closing)
-            })
+            let Some(&Some(leader)) = self.leaders.get(id) else { return false };
+            let replica = &self.stores[leader].replicas[id];
+            let last_tick = self.node(leader).clock().now() + ROUND / 2 * LAST_TICKS;
+            let closing = last_tick.offset(self.network.offsets[replica.policy].1);
+            replica.range.lease_status().is_ok_and(|expiration| expiration > closing)
         })
     }
 
