@@ -218,14 +218,20 @@ fn keeper_gives_way_when_it_leads_and_never_applies_its_own_lease() {
     }
 }
 
-#[test]
-fn keeper_never_uses_a_lease_that_it_gave_up_unseen() {
+/// Node 2 has released a lease that it has yet to apply, and nobody has taken that up.
+fn with_a_lease_given_up_unseen() -> Toy {
     let mut toy = Toy::new(Leases::shared(), REGIONAL, 1);
     toy.stuck.insert(2);
     toy.elect(Some(2));
     toy.until("it steps down", |toy| !toy.stepped_down.is_empty());
     toy.drops_proposals = true;
     toy.run(ms(30));
+    toy
+}
+
+#[test]
+fn keeper_never_uses_a_lease_that_it_gave_up_unseen() {
+    let mut toy = with_a_lease_given_up_unseen();
     toy.stuck.clear();
     toy.until("it applies its lease", |toy| toy.state(2).lease().unwrap().holder() == NodeId(2));
     toy.keeper(2).set_leader(toy.range(2), None);
@@ -234,12 +240,7 @@ fn keeper_never_uses_a_lease_that_it_gave_up_unseen() {
 
 #[test]
 fn keeper_never_uses_such_a_lease_on_a_later_replica_either() {
-    let mut toy = Toy::new(Leases::shared(), REGIONAL, 1);
-    toy.stuck.insert(2);
-    toy.elect(Some(2));
-    toy.until("it steps down", |toy| !toy.stepped_down.is_empty());
-    toy.drops_proposals = true;
-    toy.run(ms(30));
+    let toy = with_a_lease_given_up_unseen();
     let (before, granted) = (toy.state(2).clone(), toy.state(1));
     assert_eq!(granted.lease().unwrap().holder(), NodeId(2));
     toy.range(2).remove();

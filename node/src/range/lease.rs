@@ -55,7 +55,7 @@ impl Range {
             self.holds(replica, now)?;
             Ok(self.surrender(replica, to))
         });
-        command.inspect(|_| self.node.keeper.mention(self.id))
+        self.watch_for_loss(command)
     }
 
     /// A command that extends this node's per-range lease to `duration` from now. It does nothing

@@ -96,7 +96,7 @@ impl Range {
     }
 
     /// For a command that holds no timestamp back, so that no tick would find that it was lost.
-    fn watch_for_loss<E>(&self, command: Result<Command, E>) -> Result<Command, E> {
+    pub(super) fn watch_for_loss<E>(&self, command: Result<Command, E>) -> Result<Command, E> {
         command.inspect(|_| self.node.keeper.mention(self.id))
     }
 
