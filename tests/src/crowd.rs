@@ -17,7 +17,7 @@ use closedts_sender::Demand;
 use closedts_transport::{
     Config,
     mesh::{Mesh, Traffic},
-    quic::{Endpoint, SharedClock},
+    quic::{Endpoint, SharedClock, next_tick_of},
 };
 use closedts_wire::{
     Delta, GroupDelta, GroupId, Lai, NodeId, RangeId, Sizes, Timestamp, Update, feed::Change,
@@ -38,6 +38,8 @@ use crate::{
 };
 
 pub const INTERVAL: Duration = Duration::from_millis(50);
+/// The scatter of nodes in one region, whose clocks are kept by NTP.
+pub const NEARBY: Duration = Duration::from_millis(2);
 const LAG: Duration = Duration::from_secs(3);
 const MAX_OFFSET: Duration = Duration::from_millis(500);
 const CENTRE: NodeId = NodeId(1);
@@ -48,6 +50,8 @@ pub struct Crowd {
     /// It has the default settings, and lists every peer.
     pub sidecar: Sidecar,
     pub node: Node,
+    /// How late a peer's ticks may arrive, for its clock and its distance.
+    scatter: Duration,
     /// Those that are running, each with node 1's replica of its range.
     peers: Vec<(Arc<Heard>, Range)>,
     plans: Vec<Sidecar>,
@@ -61,7 +65,6 @@ type Heard = AtomicU64;
 struct Ticking {
     node: NodeId,
     heard: Arc<Heard>,
-    /// Real nodes do not tick together.
     first_tick: tokio::time::Instant,
 }
 
@@ -74,12 +77,12 @@ impl Crowd {
         let (node, driver) = Node::new(CENTRE, Clock::system(MAX_OFFSET));
         let _link = driver.connect(sidecar.socket()).unwrap();
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        Self { sidecar, node, peers: Vec::new(), plans, runtime, _link }
+        Self { sidecar, node, scatter: NEARBY, peers: Vec::new(), plans, runtime, _link }
     }
 
     /// Node 1 and every peer are running, and share ranges.
-    pub fn start(peers: usize) -> Self {
-        let mut crowd = Self::plan(peers);
+    pub fn start(peers: usize, scatter: Duration) -> Self {
+        let mut crowd = Self { scatter, ..Self::plan(peers) };
         crowd.sidecar.start();
         crowd.lead_for(2..2 + peers as u64);
         (2..2 + peers as u64).for_each(|peer| crowd.start_peer(peer));
@@ -102,7 +105,7 @@ impl Crowd {
         let (_runtime, heard) = (self.runtime.enter(), Arc::<Heard>::default());
         let clock = SharedClock::new(MAX_OFFSET, 1);
         let endpoint = Endpoint::bind(plan.listen, config.membership().unwrap(), clock).unwrap();
-        let first_tick = tokio::time::Instant::now() + INTERVAL.mul_f64(rand::random());
+        let first_tick = first_tick(node, self.scatter);
         let ticking = Ticking { node, heard: heard.clone(), first_tick };
         let demand = watch::channel(Demand { followers: [CENTRE].into(), everyone: false }).1;
         self.runtime.spawn(Mesh::new(endpoint, ticking, Sizes::default()).run(demand));
@@ -126,6 +129,11 @@ impl Crowd {
         let stalest = self.peers.iter().map(|(_, replica)| replica.closed()).min().unwrap();
         (Timestamp::wall() - LAG).since(stalest)
     }
+}
+
+/// When a real node's next tick would arrive.
+pub fn first_tick(node: NodeId, scatter: Duration) -> tokio::time::Instant {
+    next_tick_of(node, INTERVAL) + scatter.mul_f64(rand::random())
 }
 
 /// Opens a range and takes its lease.

@@ -7,7 +7,7 @@ use closedts_tests::{
     cluster::{
         PATIENCE, Sidecar, Signal, discovering, eventually, new_node, own_host, plan, planned,
     },
-    crowd::{self, Crowd},
+    crowd::{self, Crowd, NEARBY},
     promise::{REGIONAL, lead, promise},
     proxy::{Conditions, Mesh},
     store::block_on,
@@ -26,7 +26,7 @@ fn for_followers(followers: &[u64]) -> closedts_tests::promise::Draft {
 
 #[test]
 fn a_restarted_sidecar_gets_every_link_back() {
-    let mut crowd = Crowd::start(60);
+    let mut crowd = Crowd::start(60, NEARBY);
     crowd.sidecar.stop(Signal::KILL);
     crowd.sidecar.start();
     crowd.until_fresh();
@@ -232,7 +232,7 @@ fn a_send_that_the_system_refuses_is_logged() {
 
 #[test]
 fn follow_merges_the_idle_ticks_of_many_senders_only_when_asked() {
-    let crowd = Crowd::start(20);
+    let crowd = Crowd::start(20, NEARBY);
     for merge_ticks in [false, true] {
         let call =
             block_on(crowd.sidecar.store().receiver().follow(api::FollowRequest { merge_ticks }));

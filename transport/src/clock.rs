@@ -1,10 +1,11 @@
 use std::{sync::Arc, time::Duration};
 
 use closedts_wire::{
-    Timestamp,
+    NodeId, Timestamp,
     clock::{Relay, SteadyClock},
 };
 use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
 /// A [`Relay`] on the system's clocks. Clones share it.
 #[derive(Clone)]
@@ -25,5 +26,33 @@ impl SharedClock {
         // Under the lock, or a sample from before a step could follow one from after it.
         relay.handle_sample(steady.sample(Timestamp::wall));
         relay
+    }
+}
+
+/// When a node next ticks. Being woken costs a peer more than taking a tick does, so nodes tick in
+/// groups, as nearly as their clocks agree. One group of all would overflow a small socket buffer.
+pub fn next_tick_of(node: NodeId, interval: Duration) -> Instant {
+    const GROUPS: u32 = 4;
+    let group = (node.0 % u64::from(GROUPS)) as u32;
+    next_multiple_after(interval / GROUPS * group, interval)
+}
+
+/// When the wall clock will next show `offset` past a whole number of periods.
+pub(crate) fn next_multiple_after(offset: Duration, period: Duration) -> Instant {
+    let past = u128::from((Timestamp::wall() - offset).0) % period.as_nanos();
+    Instant::now() + period - Duration::from_nanos(past as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_tick_in_four_groups_that_share_the_interval() {
+        let hour = Duration::from_secs(3600);
+        let ticks = [0, 1, 2, 3, 4].map(|node| next_tick_of(NodeId(node), hour) + 2 * hour);
+        let quarters_later =
+            |tick: Instant| (tick - (ticks[0] - 2 * hour)).div_duration_f64(hour / 4).round();
+        assert_eq!(ticks.map(|tick| quarters_later(tick) as u64 % 4), [0, 1, 2, 3, 0]);
     }
 }

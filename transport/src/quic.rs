@@ -34,7 +34,7 @@ pub(crate) use self::{
     names::{canonical_name, is_certificate_name, is_host},
     tls::Credentials,
 };
-pub use crate::clock::SharedClock;
+pub use crate::clock::{SharedClock, next_tick_of};
 
 /// The protocol and its version, as ALPN names it.
 pub const PROTOCOL: &[u8] = b"closedts/2";

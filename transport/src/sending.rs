@@ -6,7 +6,7 @@ mod publishing;
 use std::{collections::BTreeMap, sync::Arc};
 
 use closedts_sender::{Demand, HeldRange, Policies, PolicyStatus, Publisher};
-use closedts_wire::{Reason, Sizes, Tick};
+use closedts_wire::{NodeId, Reason, Sizes, Tick};
 use tokio::sync::watch;
 
 pub(crate) use self::{attachment::Attachment, publishing::Publishing};
@@ -19,6 +19,7 @@ pub(crate) struct Sending {
     /// Whom the ranges are for. It is changed under the publisher's lock.
     pub(crate) demand: watch::Sender<Demand>,
     pub(crate) counters: Arc<Counters>,
+    node: NodeId,
     clock: SharedClock,
     policies: watch::Sender<Policies>,
     /// Taken only under the publisher's lock.
@@ -44,6 +45,7 @@ pub(crate) struct SenderStatus {
 impl Sending {
     /// A sender with no store and no peers.
     pub(crate) fn new(
+        node: NodeId,
         policies: Policies,
         sizes: Sizes,
         clock: SharedClock,
@@ -53,6 +55,7 @@ impl Sending {
             publisher: SharedFeed::new(Publisher::new(sizes)),
             demand: watch::Sender::default(),
             counters,
+            node,
             clock,
             policies: watch::Sender::new(policies.clone()),
             publishers: Turns::default(),

@@ -252,7 +252,7 @@ async fn start_parts(
     info!(node = config.node.0, %listen, http = http.map(tracing::field::display), "ready");
 
     let (node, sizes, counters) = (config.node, config.sizes, Arc::new(Counters::new()));
-    let sending = Sending::new(config.policies(), sizes, clock.clone(), counters.clone());
+    let sending = Sending::new(node, config.policies(), sizes, clock.clone(), counters.clone());
     let receiving = Receiving::new(ingest, sizes);
     let deltas = Deltas { sending: sending.clone(), receiving: receiving.clone() };
     let mesh = Mesh::new(endpoint.clone(), deltas, sizes);

@@ -6,17 +6,19 @@ use std::{
     time::Duration,
 };
 
+use closedts_tests::crowd::{INTERVAL, NEARBY};
 use closedts_tests::hardening::{
     bulk_work, environment, limits, network, scale, slow_consumers, soak,
 };
 
-const RUNS: [(&str, fn()); 24] = [
+const RUNS: [(&str, fn()); 25] = [
     ("partitions", network::partitions),
     ("dead-peers", network::dead_peers),
     ("lossy-link", network::lossy_link),
     ("slow-snapshot", network::slow_snapshot),
-    ("scale-hundred", || scale::ticking_peers(100)),
-    ("scale-thousand", || scale::ticking_peers(999)),
+    ("scale-hundred", || scale::ticking_peers(100, NEARBY)),
+    ("scale-thousand", || scale::ticking_peers(999, NEARBY)),
+    ("scale-scattered", || scale::ticking_peers(100, INTERVAL)),
     ("scale-start", scale::mass_start),
     ("scale-throttled", scale::throttled_restart),
     ("scale-dead", scale::many_dead_peers),

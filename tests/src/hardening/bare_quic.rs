@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use closedts_wire::NodeId;
 use quinn::{
     AckFrequencyConfig, ClientConfig, Endpoint, RecvStream, ServerConfig, TransportConfig,
 };
@@ -19,13 +20,13 @@ use tokio::time::{interval, interval_at, sleep};
 
 use crate::{
     cluster::{own_host, planned},
-    crowd::INTERVAL,
+    crowd::{INTERVAL, first_tick},
 };
 
 const TICK: [u8; 40] = [1; 40];
 
 /// The percent of a core for each peer, on the one thread that they all talk to.
-pub fn share_for_each(peers: usize, settle: Duration, watch: Duration) -> f64 {
+pub fn share_for_each(peers: usize, scatter: Duration, settle: Duration, watch: Duration) -> f64 {
     let [plan] = planned();
     let certificate = |name: &str| CertificateDer::from_pem_file(plan.path(name)).unwrap();
     let key = PrivateKeyDer::from_pem_file(plan.path("certs/node-1.key")).unwrap();
@@ -41,7 +42,7 @@ pub fn share_for_each(peers: usize, settle: Duration, watch: Duration) -> f64 {
     let (address, (stop, stopped)) = (plan.listen, tokio::sync::oneshot::channel::<()>());
     let crowd = thread::spawn(move || {
         runtime().block_on(async {
-            for _ in 0..peers {
+            for peer in 0..peers as u64 {
                 let endpoint = Endpoint::client((own_host(), 0).into()).unwrap();
                 let connection = endpoint
                     .connect_with(client.clone(), address, "node-1")
@@ -50,7 +51,7 @@ pub fn share_for_each(peers: usize, settle: Duration, watch: Duration) -> f64 {
                     .unwrap();
                 let (mut send, receive) = connection.open_bi().await.unwrap();
                 send.write_all(&TICK).await.unwrap();
-                let first = tokio::time::Instant::now() + INTERVAL.mul_f64(rand::random());
+                let first = first_tick(NodeId(peer), scatter);
                 tokio::spawn(drain(receive));
                 tokio::spawn(async move {
                     let mut ticks = interval_at(first, INTERVAL);

@@ -26,11 +26,11 @@ const SETTLE: Duration = Duration::from_secs(5);
 const WATCH: Duration = Duration::from_secs(10);
 const LAG: Duration = Duration::from_secs(3);
 
-pub fn ticking_peers(peers: usize) {
-    let bare = bare_quic::share_for_each(peers, SETTLE, WATCH);
+pub fn ticking_peers(peers: usize, scatter: Duration) {
+    let bare = bare_quic::share_for_each(peers, scatter, SETTLE, WATCH);
     println!("bare quinn takes {bare:.4}% of a core for each of {peers} ticking peers");
-    let alone = share_of_a_core(&Crowd::start(0).sidecar);
-    let mut crowd = Crowd::start(peers);
+    let alone = share_of_a_core(&Crowd::start(0, scatter).sidecar);
+    let mut crowd = Crowd::start(peers, scatter);
     let (used, mib) = (share_of_a_core(&crowd.sidecar), resident_mib(&crowd.sidecar));
     let each = (used - alone) / peers as f64;
     println!("with {peers} ticking peers: {used:.1}% of a core, {each:.4}% for each, {mib:.0} MiB");

@@ -5,7 +5,11 @@ use std::{
     time::Duration,
 };
 
+use crate::clock::next_multiple_after;
+
 pub(super) const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+/// Every pause ends at a multiple of this.
+const STEP: Duration = Duration::from_millis(50);
 
 /// What has just failed.
 #[derive(Clone, Copy)]
@@ -53,7 +57,9 @@ impl Retries {
         let others = sum.fetch_add(attempt.micros(), Relaxed);
         let _waiting = Waiting(sum, attempt.micros());
         let pause = attempt.pause(down_for, Duration::from_micros(others));
-        tokio::time::sleep(pause.mul_f64(rand::random_range(0.8..1.2))).await;
+        // Waking the process costs more than a knock, so those that are due share a wake-up.
+        let steps = pause.mul_f64(rand::random_range(0.8..1.2)).div_duration_f64(STEP) as u32;
+        tokio::time::sleep_until(next_multiple_after(Duration::ZERO, STEP) + steps * STEP).await;
     }
 }
 

@@ -199,6 +199,11 @@ struct Writable {
 impl UdpPoller for Writable {
     fn poll_writable(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         let Self { socket, waiting } = &mut *self;
+        // It nearly always is, and then nothing need be allocated.
+        if socket.io.try_io(Interest::WRITABLE, || Ok(())).is_ok() {
+            *waiting = None;
+            return Poll::Ready(Ok(()));
+        }
         let writable = waiting.get_or_insert_with(|| {
             let socket = socket.clone();
             Box::pin(async move { socket.io.writable().await })

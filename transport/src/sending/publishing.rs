@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Instant};
 
 use closedts_sender::{BadReply, Policies};
-use closedts_wire::{OracleTimestamp, Tick, TickReply};
+use closedts_wire::{NodeId, OracleTimestamp, Tick, TickReply};
 use tokio::{
     sync::watch,
     time::{Interval, MissedTickBehavior},
@@ -9,7 +9,7 @@ use tokio::{
 use tracing::warn;
 
 use super::Sending;
-use crate::{bulk, turns::Turn};
+use crate::{bulk, clock::next_tick_of, turns::Turn};
 
 /// One store's run of ticks and replies, whether over gRPC or in this process.
 pub(crate) struct Publishing {
@@ -45,14 +45,14 @@ impl Publishing {
     /// The first tick comes at once. There is none after a newer store has begun. It is cancel-safe.
     pub(crate) async fn next_tick(&mut self) -> Option<Tick> {
         let Some(interval) = &mut self.interval else {
-            self.interval = Some(interval_of(&self.policies.borrow()));
+            self.interval = Some(interval_of(self.sending.node, &self.policies.borrow()));
             return Some(self.sending.tick());
         };
         loop {
             tokio::select! {
                 biased;
                 () = self.turn.ended() => return None,
-                Ok(()) = self.policies.changed() => *interval = interval_of(&self.policies.borrow()),
+                Ok(()) = self.policies.changed() => *interval = interval_of(self.sending.node, &self.policies.borrow()),
                 _ = interval.tick() => if std::mem::take(&mut self.is_answered) {
                     return Some(self.sending.tick());
                 }
@@ -91,9 +91,9 @@ impl Publishing {
     }
 }
 
-fn interval_of(policies: &Policies) -> Interval {
+fn interval_of(node: NodeId, policies: &Policies) -> Interval {
     let period = policies.interval();
-    let mut interval = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
+    let mut interval = tokio::time::interval_at(next_tick_of(node, period), period);
     interval.set_missed_tick_behavior(MissedTickBehavior::Skip);
     interval
 }
