@@ -10,6 +10,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(Path::new(&env::var("OUT_DIR")?).join("api.bin"), api.encode_to_vec())?;
     let has_grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
     let stubs = tonic_prost_build::configure().build_client(has_grpc).build_server(has_grpc);
+    // Boxed, so that a store without locks does not pay for them in each report.
+    let stubs = stubs.boxed("Replica.oldest_lock");
     stubs.codec_path("crate::grpc::CheckedCodec").btree_map(".").bytes(".").compile_fds(api)?;
     let peer = protox::compile(["peer.proto"], ["proto"])?;
     // Boxed, so that a frame of empty groups cannot decode into much more than its own size.

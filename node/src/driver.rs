@@ -11,14 +11,17 @@ use std::{
 
 use closedts_receiver::{BadDelta, Ingest};
 use closedts_wire::{
-    AppliedWrites, GroupTimestamp, Identity, PeerAddress, PeerMessage, ReplicaReport,
+    AppliedWrites, Body, GroupTimestamp, Identity, NodeId, PeerAddress, PeerMessage, ReplicaReport,
     ReportRequest, Sizes, Tick, TickReply, Update,
     clock::{COMPARE_EVERY, PeerClocks, StoreClock, Timekeeper},
 };
 use tracing::{debug, warn};
 
 use self::{closer::Closer, comparer::Comparer, peer_list::PeerList, reporter::Reporter};
-use crate::{Node, node::NodeState, queue::Visit, releases::Release, stalls, telemetry};
+use crate::{
+    Node, node::NodeState, on_request::Answering, queue::Visit, releases::Release, stalls,
+    telemetry,
+};
 
 const COMPARE_WHILE_CHECKING: Duration = Duration::from_millis(4);
 
@@ -36,7 +39,7 @@ const COMPARE_WHILE_CHECKING: Duration = Duration::from_millis(4);
 /// 5. Unless the table is [shared](Self::share_table), pass each item of `Follow` to
 ///    [`handle_update`](Self::handle_update). Open `Report` with `on_request` set, pass each of its
 ///    requests to [`handle_report_request`](Self::handle_report_request), and send the reports.
-/// 6. For a [`Keeper`](crate::Keeper), relay [`poll_messages`](Self::poll_messages) to the peers, and
+/// 6. For a [`Keeper`](crate::Keeper) and for [requests](Node::request), relay [`poll_messages`](Self::poll_messages) to the peers, and
 ///    theirs to [`handle_message`](Self::handle_message).
 /// 7. Call [`detach`](Self::detach) when any call fails, and go back to 2.
 pub struct Driver {
@@ -47,6 +50,7 @@ pub struct Driver {
     comparer: Comparer,
     closer: Closer,
     reporter: Reporter,
+    answering: Answering,
     peers: PeerList,
     /// The table's one writer, unless a transport in this process has it.
     ingest: Option<Ingest>,
@@ -60,6 +64,7 @@ impl Driver {
             comparer: Comparer::new(node.clone()),
             closer: Closer::new(node.clone()),
             reporter: Reporter::new(node.clone()),
+            answering: Answering::new(Node(node.clone())),
             peers: PeerList::default(),
             ingest: Some(ingest),
             node,
@@ -147,22 +152,38 @@ impl Driver {
         }
     }
 
-    /// The next messages for other nodes, until there are none.
+    /// The next messages for other nodes. Call it about once a millisecond while there
+    /// [are any](Self::has_messages), so that concurrent requests share them.
     pub fn poll_messages(&mut self) -> Vec<PeerMessage> {
-        self.node.releases.take()
+        [self.node.requests.take(), self.answering.take(), self.node.releases.take()]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
-    /// Takes another node's message. One that makes no sense is as good as lost.
-    pub fn handle_message(&mut self, PeerMessage { peer, body }: PeerMessage) {
-        match Release::decode_all(&body) {
-            Ok(releases) => {
-                let known =
-                    releases.filter(|release| self.node.table.replica(release.range).is_some());
-                let known: Vec<_> = known.map(|release| (release.key(), (peer, release))).collect();
-                self.node.keeper.push(|news| news.releases.extend(known));
+    /// Whether the last [`poll_messages`](Self::poll_messages) left some for the next.
+    pub fn has_messages(&self) -> bool {
+        self.node.requests.has_unsent()
+            || self.answering.has_unsent()
+            || self.node.releases.has_unsent()
+    }
+
+    /// Takes another node's message. One that makes no sense is as good as lost. Send the reply at once.
+    #[must_use]
+    pub fn handle_message(
+        &mut self,
+        PeerMessage { peer, body }: PeerMessage,
+    ) -> Option<PeerMessage> {
+        match body {
+            Body::Requests(asker, requests) => {
+                return self.answering.handle_requests((peer, asker), &requests);
             }
-            Err(error) => debug!(node = self.node.id.0, peer = peer.0, %error, "ignored a message"),
+            Body::Answers(asker, answers) => {
+                self.node.requests.handle_answers(peer, asker, &answers)
+            }
+            Body::Bytes(bytes) => self.handle_releases(peer, &bytes),
         }
+        None
     }
 
     /// Passes the library's metrics to the process's `metrics` recorder. Call it about once a second.
@@ -175,6 +196,7 @@ impl Driver {
         self.forget_transport();
         // Before the replicas are listed, so that one that opens meanwhile is in the list or queues itself.
         self.node.queue.reset(true);
+        self.node.requests.set_connected(true);
         let table = &self.node.table;
         let visit = |replica| Visit { range: table.range_of(replica), replica };
         self.closer.start(table.replicas().map(visit).collect());
@@ -193,6 +215,7 @@ impl Driver {
     pub fn handle_tick(&mut self, tick: &Tick) {
         self.closer.handle_tick(tick);
         self.reporter.handle_tick();
+        self.answering.handle_tick();
     }
 
     /// The next part of the answer to the last tick. Only the last part closes timestamps.
@@ -249,7 +272,7 @@ impl Driver {
             let Some(replica) = slot.as_ref().filter(|replica| replica.is(id)) else { continue };
             let range = self.node.table.range_of(id);
             let is_listed = self.node.withheld.lock().contains_key(&range);
-            let broken = replica.broken_invariant().or((is_listed != replica.is_withheld())
+            let broken = replica.broken_invariant(self.node.locks.get().is_some()).or((is_listed != replica.is_withheld())
                 .then_some("the node lists a range as withheld exactly while it is"));
             drop(slot);
             if let Some(invariant) = broken {
@@ -263,12 +286,26 @@ impl Driver {
         Node(self.node.clone())
     }
 
+    fn handle_releases(&self, peer: NodeId, body: &[u8]) {
+        match Release::decode_all(body) {
+            Ok(releases) => {
+                let known =
+                    releases.filter(|release| self.node.table.replica(release.range).is_some());
+                let known: Vec<_> = known.map(|release| (release.key(), (peer, release))).collect();
+                self.node.keeper.push(|news| news.releases.extend(known));
+            }
+            Err(error) => debug!(node = self.node.id.0, peer = peer.0, %error, "ignored a message"),
+        }
+    }
+
     fn own_ingest(&mut self) -> &mut Ingest {
         self.ingest.as_mut().expect("a shared table is written by its transport")
     }
 
     fn forget_transport(&mut self) {
         self.node.queue.reset(false);
+        self.node.requests.set_connected(false);
+        self.answering = Answering::new(self.node());
         (self.closer, self.reporter) =
             (Closer::new(self.node.clone()), Reporter::new(self.node.clone()));
         if let Some(ingest) = &mut self.ingest {

@@ -40,6 +40,8 @@
 //!   with the data, and then calls [`Range::applied`].
 //! - [`Range::check`] says whether a follower may serve a read, and [`Range::route`] covers the
 //!   leaseholder too.
+//! - [`Node::request_present`] lets a follower serve the present, and a store with transactions tells
+//!   of its [`Locks`].
 //! - A store with leases and a log format of its own starts from [`own`].
 //!
 //! Everything can be called from plain threads, and each wait has a blocking form or needs no runtime.
@@ -56,6 +58,10 @@ mod guides {
     struct OwnLeases;
     #[doc = include_str!("../../docs/peers.md")]
     struct Peers;
+    #[doc = include_str!("../../docs/reads.md")]
+    struct Reads;
+    #[doc = include_str!("../../docs/transactions.md")]
+    struct Transactions;
 }
 
 mod audit;
@@ -69,9 +75,11 @@ mod horizon;
 mod keeper;
 #[cfg(any(feature = "sidecar", feature = "embedded"))]
 mod link;
+mod locks;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod node;
+mod on_request;
 mod policies;
 mod queue;
 mod range;
@@ -79,6 +87,7 @@ mod refusals;
 mod releases;
 mod replica;
 mod replicated;
+mod router;
 mod shared_leases;
 mod stalls;
 mod telemetry;
@@ -92,20 +101,23 @@ mod uncertainty;
 pub use clock::{Clock, ClockAhead};
 pub use closedts_receiver::{Read, ReadKind, Refusal, TooStale, WatchEnded};
 pub use closedts_wire::{
-    Explanation, HybridTimestamp, Lai, NodeId, OracleTimestamp, PeerAddress, Promise, RangeId,
-    Settings, Timestamp, clock::ClockStatus,
+    Declined, Explanation, HybridTimestamp, Lai, NodeId, OracleTimestamp, PeerAddress, Promise,
+    RangeId, Settings, Timestamp, clock::ClockStatus,
 };
 pub use driver::Driver;
 pub use error::{AcquireError, MergeError, OpenError, Unavailable};
 pub use keeper::{Duties, Duty, Keeper, Leases};
 #[cfg(any(feature = "sidecar", feature = "embedded"))]
 pub use link::Link;
+pub use locks::{IgnoringLocks, Lock, LockChange, Locks, LocksUnknown};
 pub use node::{Node, NodeStatus};
+pub use on_request::{Grant, Redirect, Request};
 pub use range::{LeaseholderRead, Permit, Range, Route, Snapshot, Write, own};
 pub use replicated::{
     Applied, Command, DecodeError, Lease, LeaseRecord, LeaseRequest, Merge, NewRange, RangeState,
     Rejected, RightSideBehind, StaleRequest,
 };
+pub use router::{Placement, Router};
 pub use stalls::{Stall, StallCause};
 pub use uncertainty::{Limits, Uncertainty};
 #[cfg(feature = "embedded")]

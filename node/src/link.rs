@@ -17,8 +17,10 @@ use std::{
 use closedts_wire::{
     Evictions, PeerMessage,
     clock::{COMPARE_EVERY, ClockStatus},
+    limits,
 };
-use futures_util::{Stream, StreamExt, stream};
+use futures_timer::Delay;
+use futures_util::{Stream, StreamExt, future::OptionFuture, stream};
 use tokio::sync::oneshot;
 use tracing::{error_span, warn};
 
@@ -151,15 +153,20 @@ async fn emit_metrics(driver: &RefCell<Driver>) {
     }
 }
 
-/// The node's messages for its peers, as soon as they are made.
-fn outgoing_messages(node: &Node) -> impl Stream<Item = PeerMessage> + use<> {
-    let batches = stream::unfold(node.clone(), |node| async {
-        loop {
-            match node.0.releases.take() {
-                none if none.is_empty() => node.0.releases.has_any.notified().await,
-                batch => return Some((stream::iter(batch), node)),
-            }
+/// The node's messages for its peers. The first go at once, and later ones gather during a pause.
+fn outgoing_messages<'a>(
+    node: &'a Node,
+    driver: &'a RefCell<Driver>,
+) -> impl Stream<Item = PeerMessage> {
+    let batches = stream::unfold(None, move |pause: Option<Delay>| async move {
+        // tokio's timer would round the pause up to 2 ms.
+        OptionFuture::from(pause).await;
+        if !driver.borrow().has_messages() {
+            node.0.has_messages.notified().await;
         }
+        let batch = driver.borrow_mut().poll_messages();
+        let is_busy = !batch.is_empty() || driver.borrow().has_messages();
+        Some((stream::iter(batch), is_busy.then(|| Delay::new(limits::REQUEST_PAUSE))))
     });
     batches.flatten()
 }

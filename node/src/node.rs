@@ -1,17 +1,20 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
 
-use closedts_receiver::{Ingest, Read, Refusal, ReplicaId, Table, TooStale, WatchEnded};
+use closedts_receiver::{
+    Basis, Ingest, Read, Refusal, ReplicaId, Requests, Table, TooStale, WatchEnded,
+};
 use closedts_wire::{
-    Arena, Evictions, Explanation, NodeId, PeerAddress, RangeId, Timestamp, sync::Mutex,
+    Arena, Asker, Evictions, Explanation, NodeId, PeerAddress, RangeId, Timestamp, sync::Mutex,
 };
 use futures_util::Stream;
+use tokio::sync::Notify;
 
 use crate::{
     Clock, ClockStatus, Driver, Lease, LeaseRecord, LeaseRequest, OpenError, Range, RangeState,
@@ -19,6 +22,7 @@ use crate::{
     audit::AuditQueue,
     horizon::Horizon,
     keeper::Inbox,
+    locks::LockTable,
     policies::{Policies, Policy},
     queue::{QueueHandle, Visit, WorkQueue},
     refusals::Refusals,
@@ -47,7 +51,7 @@ pub struct Node(pub(crate) Arc<NodeState>);
 /// 2. One replica, and never two.
 /// 3. One of the locks in `queue`, or `policies`.
 ///
-/// The table's locks, `withheld`, `declined`, `stalls`, `keeper`, and the locks inside `leases` and
+/// The table's locks, `locks`, `withheld`, `declined`, `stalls`, `keeper`, and the locks inside `leases` and
 /// `clock` may be taken under a replica's, and none of the node's is taken under them. The rest are
 /// taken alone. None is held while a waker or a logger runs, and only a lane's while the wall clock does.
 pub(crate) struct NodeState {
@@ -67,6 +71,15 @@ pub(crate) struct NodeState {
     pub(crate) audit: AuditQueue,
     pub(crate) keeper: Inbox,
     pub(crate) releases: releases::Outgoing,
+    /// What this node has asked other leaseholders to close.
+    pub(crate) requests: Arc<Requests>,
+    /// The driver may have a message for another node.
+    pub(crate) has_messages: Arc<Notify>,
+    /// Only if the store tells of locks.
+    pub(crate) locks: OnceLock<LockTable>,
+    /// Only if the store has a timestamp cache of its own: the newest read that each replica has served
+    /// as leaseholder, by its index. One that an earlier replica left there is harmless.
+    pub(crate) served: OnceLock<Arena<AtomicU64>>,
     /// The sequence of each lease that was released unseen, until its range gets that far. It outlasts
     /// the replica, since a later one could apply that lease too.
     pub(crate) declined: parking_lot::Mutex<BTreeMap<RangeId, u64>>,
@@ -121,7 +134,8 @@ impl Node {
     /// Like [`new`](Self::new), for a store that must be deterministic. No earlier run of this node
     /// may have had the same `incarnation`.
     pub fn with_incarnation(id: NodeId, incarnation: u64, clock: Clock) -> (Self, Driver) {
-        let ingest = Ingest::default();
+        let (ingest, has_messages) = (Ingest::default(), Arc::<Notify>::default());
+        let bell = has_messages.clone();
         let shared = Arc::new(NodeState {
             id,
             incarnation,
@@ -136,6 +150,10 @@ impl Node {
             audit: AuditQueue::default(),
             keeper: Inbox::default(),
             releases: Default::default(),
+            requests: Requests::new(Asker(incarnation), move || bell.notify_one()),
+            has_messages,
+            locks: OnceLock::new(),
+            served: OnceLock::new(),
             declined: Default::default(),
             stalls: Stalls::default(),
             telemetry: Telemetry::default(),
@@ -194,6 +212,16 @@ impl Node {
         let peers = peers.into_iter().collect();
         let (current, version) = &mut *self.0.peers.lock();
         (*current, *version) = (peers, *version + 1);
+    }
+
+    /// For a store with a timestamp cache of its own, by key. From now on a leaseholder's read no longer
+    /// moves every later write of its range above it.
+    ///
+    /// The store records a read in its cache before it calls [`Range::route`]. It looks a write's keys up
+    /// there after [`Range::write`], and [moves it above](crate::Write::move_above) what it finds. The cache
+    /// need not survive a restart, or follow a lease, a split or a merge.
+    pub fn use_own_timestamp_cache(&self) {
+        self.0.served.get_or_init(Arena::default);
     }
 
     /// Opens a replica: a new range, one read from disk, or one that a snapshot created.
@@ -270,26 +298,22 @@ impl Node {
     }
 }
 
-/// Follower reads. None of these calls the transport.
+/// Follower reads. None of these calls the transport. With [`Locks`](crate::Locks), they go by the resolved timestamp.
 impl Node {
     /// [`Range::check`], by range id.
     #[inline]
     pub fn check(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
-        let checked = self.0.check_clock(read).and_then(|()| self.0.table.check_range(range, read));
-        checked.inspect_err(|refusal| self.0.refusals.count(refusal))
+        self.check_by(range, read, Basis::Resolved)
     }
 
     /// For a bounded-staleness read: the newest timestamp that this node's replicas of all the
     /// ranges can serve, if it is not older than `oldest`. Take the storage snapshot next, and check
     /// in it that the ranges still hold the keys. Naming no range is an error.
     pub fn negotiate(&self, ranges: &[RangeId], oldest: Timestamp) -> Result<Timestamp, TooStale> {
-        self.0
-            .table
-            .negotiate(ranges, oldest)
-            .inspect_err(|stale| self.0.refusals.count(&stale.refusal))
+        self.negotiate_by(ranges, oldest, Basis::Resolved)
     }
 
-    /// For change feeds and backups: the lowest closed timestamp over the ranges, each time that it
+    /// For change feeds and backups: the lowest timestamp that the ranges can serve, each time that it
     /// rises. A slow reader gets the newest. Check after this call which keys the ranges hold; the
     /// stream ends with an error before it gives a timestamp for any other keys, or one that a snapshot
     /// has skipped writes to reach.
@@ -297,7 +321,7 @@ impl Node {
         &self,
         ranges: &[RangeId],
     ) -> impl Stream<Item = Result<Timestamp, WatchEnded>> + use<> {
-        self.0.table.watch(ranges)
+        self.0.table.watch(ranges, Basis::Resolved)
     }
 
     /// For routing: a timestamp that healthy followers can be expected to serve now under a policy.
@@ -314,6 +338,28 @@ impl Node {
         let now = self.0.clock.now();
         let target = self.0.policies.lock().all().iter().find(|p| p.name == policy)?.target(now);
         (target != Timestamp::NONE && !self.0.clock.guard.is_fenced()).then_some(target)
+    }
+
+    #[inline]
+    pub(crate) fn check_by(
+        &self,
+        range: RangeId,
+        read: &Read,
+        basis: Basis,
+    ) -> Result<Timestamp, Refusal> {
+        let checked =
+            self.0.check_clock(read).and_then(|()| self.0.table.check_range(range, read, basis));
+        checked.inspect_err(|refusal| self.0.refusals.count(refusal))
+    }
+
+    pub(crate) fn negotiate_by(
+        &self,
+        ranges: &[RangeId],
+        oldest: Timestamp,
+        basis: Basis,
+    ) -> Result<Timestamp, TooStale> {
+        let negotiated = self.0.table.negotiate(ranges, oldest, basis);
+        negotiated.inspect_err(|stale| self.0.refusals.count(&stale.refusal))
     }
 }
 

@@ -35,6 +35,11 @@ impl Policy {
         self.offset.store(nanos.min(limits::LEAD.as_nanos() as i64), Ordering::Relaxed);
     }
 
+    #[inline]
+    pub(crate) fn leads(&self) -> bool {
+        self.offset.load(Ordering::Relaxed) > 0
+    }
+
     /// How far ahead of the clock it closes, if at all. Its floor stays where a longer lead left it.
     pub(crate) fn lead(&self, now: Timestamp) -> Duration {
         self.target(now).max(self.floor()).since(now)

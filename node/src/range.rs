@@ -30,9 +30,9 @@ use crate::{
 /// A handle to this node's replica of a range. It refuses everything once the replica is removed.
 #[derive(Clone)]
 pub struct Range {
-    node: Arc<NodeState>,
+    pub(crate) node: Arc<NodeState>,
     id: RangeId,
-    replica_id: ReplicaId,
+    pub(crate) replica_id: ReplicaId,
 }
 
 /// A snapshot that is being installed. The replica serves nothing until the newest one is finished,
@@ -81,6 +81,13 @@ impl Range {
         self.id
     }
 
+    /// Rises with each split and merge that the replica has been told of. A store with
+    /// [`Locks`](crate::Locks) reads it before it asks about a read, and serves that only from a storage
+    /// snapshot with [the same](RangeState::generation): a merge may bring older locks.
+    pub fn generation(&self) -> u64 {
+        self.with_any(|replica| replica.generation()).unwrap_or(u64::MAX)
+    }
+
     /// Reports the replica's state after one or more commands. Call it once a storage snapshot
     /// would see their effects, and not before. Follower reads can use the new LAI at once.
     ///
@@ -100,6 +107,7 @@ impl Range {
         let begun = self.with_any(|replica| {
             let number = replica.begin_snapshot(self.queue());
             let mut woken = self.node.table.suspend(self.replica_id);
+            woken.append(self.node.forget_locks(self.replica_id));
             replica.wake_readers(&mut woken);
             (number, woken)
         });
@@ -127,6 +135,8 @@ impl Range {
         if replica.stall().is_some() {
             self.node.stalls.set(self.id, Reporter::Ticks, None, Timestamp::NONE);
         }
+        // Before the table gives the index to another replica.
+        let _locks = self.node.take_locks(self.replica_id);
         let mut woken = self.node.table.remove(self.replica_id);
         woken.append(self.node.keeper.push(|news| {
             news.ranges.insert(self.id);
@@ -137,7 +147,7 @@ impl Range {
     }
 
     #[inline]
-    fn adopt(&self, replica: &mut Replica, state: &RangeState) -> Woken {
+    pub(crate) fn adopt(&self, replica: &mut Replica, state: &RangeState) -> Woken {
         assert_eq!(state.id(), self.id, "the state is another range's");
         let mut woken = Woken::default();
         if !replica.precedes(state) {
@@ -146,6 +156,8 @@ impl Range {
         // Before the table has the new LAI, so that no watch gives a timestamp for the new keys.
         if replica.generation() != state.shape.generation {
             woken = self.node.table.end_watches(self.replica_id);
+            // Locks follow their keys, and only the store knows where those have gone.
+            woken.append(self.node.forget_locks(self.replica_id));
         }
         replica.wake_readers(&mut woken);
         let is_new_lease = replica.lease_sequence() != state.lease_sequence;
@@ -177,7 +189,7 @@ impl Range {
 
     /// Runs `act` under the replica's lock, unless it is removed or installing a snapshot.
     #[inline(always)]
-    fn with<T, E: From<Unavailable>>(
+    pub(crate) fn with<T, E: From<Unavailable>>(
         &self,
         act: impl FnOnce(&mut Replica) -> Result<T, E>,
     ) -> Result<T, E> {
@@ -201,7 +213,7 @@ impl Range {
 
     /// Like `with`, during a snapshot too.
     #[inline]
-    fn with_any<T>(&self, act: impl FnOnce(&mut Replica) -> T) -> Option<T> {
+    pub(crate) fn with_any<T>(&self, act: impl FnOnce(&mut Replica) -> T) -> Option<T> {
         self.node.with_replica(self.replica_id, act)
     }
 }

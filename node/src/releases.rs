@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use closedts_wire::{NodeId, PeerMessage, RangeId, Timestamp};
+use closedts_wire::{Body, NodeId, PeerMessage, RangeId, Timestamp};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::Notify;
+
+use crate::node::NodeState;
 
 mod pb {
     include!(concat!(env!("OUT_DIR"), "/closedts.messages.v1.rs"));
@@ -35,7 +36,6 @@ pub(crate) struct ReleaseKey(pub(crate) RangeId, u64);
 #[derive(Default)]
 pub(crate) struct Outgoing {
     waiting: Mutex<BTreeMap<ReleaseKey, (NodeId, Release)>>,
-    pub(crate) has_any: Notify,
 }
 
 impl ReleaseKey {
@@ -62,10 +62,16 @@ impl Release {
     }
 }
 
+impl NodeState {
+    pub(crate) fn send_release(&self, to: NodeId, release: Release) {
+        self.releases.waiting.lock().insert(release.key(), (to, release));
+        self.has_messages.notify_one();
+    }
+}
+
 impl Outgoing {
-    pub(crate) fn send(&self, to: NodeId, release: Release) {
-        self.waiting.lock().insert(release.key(), (to, release));
-        self.has_any.notify_one();
+    pub(crate) fn has_unsent(&self) -> bool {
+        !self.waiting.lock().is_empty()
     }
 
     /// The next batch, as one message for each peer.
@@ -82,8 +88,10 @@ impl Outgoing {
             });
         }
         drop(waiting);
-        let message =
-            |(peer, body): (_, pb::Body)| PeerMessage { peer, body: body.encode_to_vec().into() };
+        let message = |(peer, body): (_, pb::Body)| PeerMessage {
+            peer,
+            body: Body::Bytes(body.encode_to_vec().into()),
+        };
         bodies.into_iter().map(message).collect()
     }
 }

@@ -1,5 +1,5 @@
 //! The library's metrics. Ticks and the keeper count into atomics, which are passed to the process's
-//! `metrics` recorder once a second. So a read or a write does nothing for them, and a recorder may
+//! `metrics` recorder once a second. So a follower read or a write does nothing for them, and a recorder may
 //! be installed at any time.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -38,15 +38,15 @@ const EVENTS: [&str; 10] = [
     "replace",
     "revoke",
 ];
-const REFUSALS: [&str; 5] =
-    ["not_closed", "behind", "no_replica", "leaseholder_only", "clock_not_trusted"];
+const REQUESTS: [&str; 2] = ["redirected", "granted"];
 
 #[derive(Default)]
 pub(crate) struct Telemetry {
     ticks: AtomicU64,
     visits: AtomicU64,
     events: [AtomicU64; EVENTS.len()],
-    refusals: [AtomicU64; REFUSALS.len()],
+    refusals: [AtomicU64; RefusalCounts::NAMES.len()],
+    requests: [AtomicU64; REQUESTS.len()],
     /// Whether the last line in the log said so.
     is_stalled: AtomicBool,
 }
@@ -62,18 +62,19 @@ impl Telemetry {
         self.events[event as usize].fetch_add(1, Relaxed);
     }
 
+    pub(crate) fn count_request(&self, is_granted: bool) {
+        self.requests[usize::from(is_granted)].fetch_add(1, Relaxed);
+    }
+
     pub(crate) fn count_tick(&self, visits: usize) {
         self.ticks.fetch_add(1, Relaxed);
         self.visits.fetch_add(visits as u64, Relaxed);
     }
 
     pub(crate) fn count_refusals(&self, counts: &RefusalCounts) {
-        let RefusalCounts { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted } =
-            *counts;
-        let counts = [not_closed, behind, no_replica, leaseholder_only, clock_not_trusted];
         self.refusals
             .iter()
-            .zip(counts)
+            .zip(counts.by_outcome())
             .for_each(|(total, count)| _ = total.fetch_add(count, Relaxed));
     }
 }
@@ -88,8 +89,12 @@ pub(crate) fn emit(node: &Node) {
         counter!("closedts_node_keeper_steps_total", "node" => id.clone(), "step" => step)
             .increment(take(count));
     }
-    for (outcome, count) in REFUSALS.into_iter().zip(&counts.refusals) {
+    for (outcome, count) in RefusalCounts::NAMES.into_iter().zip(&counts.refusals) {
         counter!("closedts_node_reads_refused_total", "node" => id.clone(), "outcome" => outcome)
+            .increment(take(count));
+    }
+    for (outcome, count) in REQUESTS.into_iter().zip(&counts.requests) {
+        counter!("closedts_node_requests_total", "node" => id.clone(), "outcome" => outcome)
             .increment(take(count));
     }
     let longest = status.stalled.iter().max_by_key(|(_, stall)| stall.lasted);

@@ -103,7 +103,7 @@ impl Cluster {
         self.0.lock().tick();
     }
 
-    /// Delivers what the nodes' keepers have said to each other, without a tick.
+    /// Delivers what the nodes' keepers have said to each other, and requests with their answers, without a tick.
     pub fn deliver(&self) {
         self.0.lock().deliver();
     }
@@ -225,13 +225,14 @@ impl World {
     }
 
     fn deliver(&mut self) {
-        for from in 0..self.sides.len() {
+        // A second round carries the answers to requests.
+        for from in (0..self.sides.len()).cycle().take(2 * self.sides.len()) {
             for message in self.network.take_messages(from) {
                 self.network.deliver_message(from, message);
             }
-            // A keeper that waits does so in real time, which says nothing of this clock.
-            self.network.hosts[from].node.0.keeper.wake();
         }
+        // A keeper that waits does so in real time, which says nothing of this clock.
+        self.network.hosts.iter().for_each(|host| host.node.0.keeper.wake());
     }
 
     fn next_targets(&self) -> closedts_wire::Tick {
@@ -253,6 +254,8 @@ impl World {
                 .replica(range)
                 .and_then(|replica| table.state(replica))
                 .ok_or(NoReplica::Unreported),
+            lock: table.replica(range).and_then(|replica| table.oldest_lock(replica)),
+            now: self.now,
             origins: ingest.origins(range),
             silent: peers.filter(|&peer| !self.can_reach(peer, host)).map(silence).collect(),
             tick: self.next_targets(),

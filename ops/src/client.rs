@@ -38,7 +38,7 @@ impl Client {
     }
 
     pub async fn check(&self, read: api::Read) -> Result<api::Verdict> {
-        let request = api::CheckRequest { reads: vec![read], wait: None };
+        let request = api::CheckRequest { reads: vec![read], wait: None, ..Default::default() };
         let response =
             self.answer(ReceiverClient::new(self.channel.clone()).check(request)).await?;
         response.verdicts.first().copied().context("the sidecar gave no verdict")

@@ -76,6 +76,7 @@ pub fn check(target: &Target, range_id: u64, Time(at): Time) -> Result<ExitCode>
         Outcome::Serve => "serve".into(),
         Outcome::NotClosed => "refuse: no promise here reaches that time".into(),
         Outcome::Behind => format!("refuse: the replica must first apply LAI {lai}"),
+        Outcome::Locked => "refuse: a transaction could still commit at or below that time".into(),
         Outcome::NoReplica => "refuse: this node has no replica of the range".into(),
         Outcome::ClockNotTrusted => "refuse: this node's clock cannot be trusted".into(),
         Outcome::LeaseholderOnly | Outcome::Unspecified => {

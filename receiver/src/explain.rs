@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use closedts_wire::{Explanation, NodeId, Promise, Reason, Tick, Timestamp};
+use closedts_wire::{Explanation, NodeId, OldestLock, Promise, Reason, Tick, Timestamp};
 
 use crate::{Origin, Progress, Statement};
 
@@ -18,6 +18,10 @@ type Cause = (&'static str, String);
 pub struct Facts {
     /// Where its replica stands.
     pub replica: Result<Progress, NoReplica>,
+    /// That replica's oldest lock.
+    pub lock: Option<OldestLock>,
+    /// The time.
+    pub now: Timestamp,
     /// Where its promises come from.
     pub origins: Vec<Origin>,
     /// The peers that should be heard and are not, each with how long that has been, if it ever was.
@@ -47,10 +51,13 @@ impl Facts {
     /// Names the one thing that most holds the replica back.
     pub fn explain(&self) -> Explanation {
         let leader = leader(&self.origins);
-        let (cause, sentence) = match (self.replica, leader) {
-            (Err(why), _) => no_replica(why),
-            (Ok(replica), Some((sender, statement))) => self.led(replica, sender, statement),
-            (Ok(_), None) => self.unled(),
+        let closed = self.replica.map_or(Timestamp::NONE, |replica| replica.closed);
+        let lock = self.lock.filter(|lock| lock.timestamp <= closed);
+        let (cause, sentence) = match (self.replica, lock, leader) {
+            (Err(why), ..) => no_replica(why),
+            (Ok(_), Some(lock), _) => self.locked(lock),
+            (Ok(replica), None, Some((sender, statement))) => self.led(replica, sender, statement),
+            (Ok(_), None, None) => self.unled(),
         };
         let (cause, sentence) = match (self.is_unheard, cause) {
             (true, "none") if self.seeks_peers => ("no_followers", UNHEARD.into()),
@@ -60,12 +67,30 @@ impl Facts {
         let replica = self.replica.ok();
         Explanation {
             applied: replica.map(|replica| replica.applied),
-            closed: replica.map_or(Timestamp::NONE, |replica| replica.closed),
+            closed: lock.map_or(closed, |lock| lock.timestamp.previous()),
             source: replica.map_or("-".into(), |replica| origin(replica, &self.origins)),
             cause: cause.into(),
             sentence,
             sender: leader.map(|(sender, _)| sender),
         }
+    }
+
+    fn locked(&self, lock: OldestLock) -> Cause {
+        if lock.timestamp == OldestLock::UNKNOWN.timestamp {
+            let sentence = "The store has yet to say which locks the replica has, as it must after a start, a snapshot, a split or a merge.";
+            return ("locks_unknown", sentence.into());
+        }
+        let OldestLock { timestamp, transaction, since } = lock;
+        let name = match u64::try_from(transaction) {
+            Ok(short) => short.to_string(),
+            Err(_) => format!("{transaction:032x}"),
+        };
+        let since = if since == Timestamp::NONE { timestamp } else { since };
+        let age = span(Some(self.now.since(since).as_secs_f64()));
+        let sentence = format!(
+            "Transaction {name} holds it back: it has had a lock here for {age}, and may still commit at {timestamp}."
+        );
+        ("lock", sentence)
     }
 
     fn led(&self, replica: Progress, sender: NodeId, statement: &Statement) -> Cause {
@@ -138,7 +163,7 @@ impl Facts {
 }
 
 /// While a lease moves two senders name the range. The one that is closing it matters more.
-fn leader(origins: &[Origin]) -> Option<(NodeId, &Statement)> {
+pub(crate) fn leader(origins: &[Origin]) -> Option<(NodeId, &Statement)> {
     let senders = origins.iter().filter_map(|origin| match origin {
         Origin::Sender(sender, statement) => Some((*sender, statement)),
         Origin::Kept(_) => None,

@@ -16,6 +16,22 @@ pub enum ReadKind {
     ServerTimestamp,
 }
 
+/// Which of a replica's timestamps a reader goes by. They differ only if its store tells of locks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// The closed timestamp, or just below the oldest lock if that is lower.
+    Resolved,
+    /// The closed timestamp, for a reader that checks for locks itself.
+    Closed,
+}
+
+impl Basis {
+    /// For a message's `ignore_locks`.
+    pub fn ignoring_locks_if(ignores: bool) -> Self {
+        if ignores { Self::Closed } else { Self::Resolved }
+    }
+}
+
 /// A read that a replica is asked to serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Read {
@@ -53,6 +69,11 @@ impl Read {
         self.kind == ReadKind::Plain && self.timestamp != Timestamp::NONE
     }
 
+    /// Whether a follower could serve it with the leaseholder's word.
+    pub fn suits_a_request(&self) -> bool {
+        matches!(self.kind, ReadKind::Plain | ReadKind::ServerTimestamp)
+    }
+
     #[inline(always)]
     pub(crate) fn is_served_by(&self, closed: Timestamp) -> bool {
         self.limit() <= closed && self.suits_a_follower()
@@ -76,6 +97,12 @@ pub enum Refusal {
         closed: Timestamp,
         /// A LAI that will suffice.
         lai: Lai,
+    },
+    /// The read's timestamp is closed, but a transaction could still commit at or below it.
+    #[error("an open lock keeps the replica at {resolved}")]
+    Locked {
+        /// The newest timestamp that the replica can serve.
+        resolved: Timestamp,
     },
     /// The node has no replica of the range, or one whose snapshot is half installed.
     #[error("this node has no replica that can serve")]

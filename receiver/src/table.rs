@@ -10,6 +10,7 @@ mod changes;
 mod entry;
 mod hints;
 mod index;
+mod locks;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod negotiate;
@@ -19,11 +20,14 @@ mod watch;
 
 use std::{
     collections::BTreeSet,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use closedts_wire::{
-    Arena, Lai, Promise, RangeId, ReplicaReport, Timestamp,
+    Arena, Lai, OldestLock, Promise, RangeId, ReplicaReport, Timestamp,
     sync::{AtomicU64, Mutex},
 };
 
@@ -35,10 +39,11 @@ pub(crate) use self::{
 use self::{
     cell::{Cell, GROUP_SLOTS},
     index::Index,
+    locks::LockCell,
     row::{Row, Stored},
 };
 pub use self::{entry::Keeping, negotiate::TooStale, wait::Wait, watch::WatchEnded};
-use crate::{Read, Refusal, Woken};
+use crate::{Basis, Read, Refusal, Woken};
 
 /// Which timestamp each replica of one node can serve.
 ///
@@ -49,6 +54,9 @@ pub struct Table {
     rows: Arena<Row>,
     /// A table with no replicas never allocates these.
     cells: Arena<Cell>,
+    /// Nor does one with no locks allocate these.
+    locks: OnceLock<Arena<LockCell>>,
+    expects_locks: AtomicBool,
     /// Each group's timestamp.
     groups: Box<[AtomicU64; GROUP_SLOTS]>,
     /// Each group's members with a waiting read, by the timestamp that would wake it.
@@ -85,7 +93,7 @@ impl ReplicaId {
 pub struct Progress {
     /// The LAI that it has applied.
     pub applied: Lai,
-    /// The newest timestamp that it can serve.
+    /// The newest timestamp that it can serve, locks aside.
     pub closed: Timestamp,
 }
 
@@ -101,6 +109,8 @@ impl Table {
             index: Index::new(capacity),
             rows: Arena::default(),
             cells: Arena::default(),
+            locks: OnceLock::new(),
+            expects_locks: AtomicBool::new(false),
             groups: groups.try_into().expect("it has that length"),
             alarms: Arena::default(),
             tickets: AtomicU64::new(0),
@@ -108,28 +118,52 @@ impl Table {
         }
     }
 
-    /// May the replica serve the read? If so, returns its closed timestamp.
+    /// May the replica serve the read? If so, returns the newest timestamp that it can serve.
     #[inline(always)]
-    pub fn check(&self, replica: ReplicaId, read: &Read) -> Result<Timestamp, Refusal> {
-        match self.published(replica) {
-            Some(closed) if read.is_served_by(closed) => Ok(closed),
-            _ => self.check_locked(Some(replica), read),
+    pub fn check(
+        &self,
+        replica: ReplicaId,
+        read: &Read,
+        basis: Basis,
+    ) -> Result<Timestamp, Refusal> {
+        match self.published(replica, basis) {
+            Some(servable) if read.is_served_by(servable) => Ok(servable),
+            _ => self.check_locked(Some(replica), read, basis),
         }
     }
 
     /// [`check`](Self::check), for the range's current replica.
     #[inline]
-    pub fn check_range(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
-        match self.published_by_hint(range) {
-            Some(closed) if read.is_served_by(closed) => Ok(closed),
-            _ => self.check_by_index(range, read),
+    pub fn check_range(
+        &self,
+        range: RangeId,
+        read: &Read,
+        basis: Basis,
+    ) -> Result<Timestamp, Refusal> {
+        match self.published_by_hint(range, basis) {
+            Some(servable) if read.is_served_by(servable) => Ok(servable),
+            _ => self.check_by_index(range, read, basis),
         }
+    }
+
+    /// The replica's closed timestamp, unless it can serve nothing.
+    #[inline]
+    pub fn closed(&self, replica: ReplicaId) -> Option<Timestamp> {
+        self.servable(replica, Basis::Closed)
     }
 
     /// The newest timestamp that the replica can serve, unless it can serve nothing.
     #[inline]
-    pub fn closed(&self, replica: ReplicaId) -> Option<Timestamp> {
-        self.published(replica).or_else(|| Some(self.state(replica)?.closed))
+    pub fn servable(&self, replica: ReplicaId, basis: Basis) -> Option<Timestamp> {
+        self.published(replica, basis).or_else(|| {
+            self.inspect_slot(replica.slot, |entry| {
+                Some(
+                    self.state_of(replica, entry)?
+                        .closed
+                        .min(self.below_locks(replica.slot, basis)),
+                )
+            })
+        })
     }
 
     /// What the replica has applied and can serve, unless it can serve nothing.
@@ -181,20 +215,23 @@ impl Table {
 
     /// Gives the range a replica, or reports on the one that it has, as [`apply`](Self::apply) does.
     pub fn report(&self, range: RangeId, applied: Promise) -> Result<ReplicaId, TableFull> {
-        self.upsert(range, |slot, entry| {
-            entry.apply(applied.lai);
-            self.cells.get(slot).admit(applied.closed);
-            ReplicaId { slot, serial: self.cells.get(slot).serial() }
-        })
+        let lock = self.expects_locks.load(Ordering::Acquire).then_some(OldestLock::UNKNOWN);
+        self.report_with_lock(range, applied, lock)
     }
 
     /// Applies a store's report. Removals go first.
     pub fn handle_report(&self, report: &ReplicaReport) -> Result<(), TableFull> {
         let removed = report.removed.iter().filter_map(|&range| self.replica(range));
         removed.for_each(|replica| drop(self.remove(replica)));
-        let apply = |&(range, applied): &_| match self.replica(range) {
-            Some(replica) if self.try_apply(replica, applied) => Ok(()),
-            _ => self.report(range, applied).map(drop),
+        let apply = |(range, applied, lock): &(_, _, Option<Box<_>>)| match self.replica(*range) {
+            Some(replica)
+                if lock.is_none()
+                    && !self.cells.get(replica.slot).has_had_locks()
+                    && self.try_apply(replica, *applied) =>
+            {
+                Ok(())
+            }
+            _ => self.report_with_lock(*range, *applied, lock.as_deref().copied()).map(drop),
         };
         self.fetched(&report.replicas, |named| named.0).try_for_each(apply)?;
         for &(range, promise) in &report.promises {
@@ -231,27 +268,56 @@ impl Table {
         self.update_replica(replica, Entry::remove_replica).1
     }
 
-    #[inline(always)]
-    fn published(&self, replica: ReplicaId) -> Option<Timestamp> {
-        self.read_cell(replica.slot, |serial| serial == replica.serial)
+    fn report_with_lock(
+        &self,
+        range: RangeId,
+        applied: Promise,
+        lock: Option<OldestLock>,
+    ) -> Result<ReplicaId, TableFull> {
+        self.upsert(range, |slot, entry| {
+            // First, since it counts before its LAI does.
+            self.store_lock(slot, lock);
+            entry.tell_watches();
+            entry.apply(applied.lai);
+            self.cells.get(slot).admit(applied.closed);
+            ReplicaId { slot, serial: self.cells.get(slot).serial() }
+        })
     }
 
     #[inline(always)]
-    fn published_by_hint(&self, range: RangeId) -> Option<Timestamp> {
+    fn published(&self, replica: ReplicaId, basis: Basis) -> Option<Timestamp> {
+        self.read_cell(replica.slot, basis, |serial| serial == replica.serial)
+    }
+
+    #[inline(always)]
+    fn published_by_hint(&self, range: RangeId, basis: Basis) -> Option<Timestamp> {
         let slot = self.index.guess(range);
-        self.read_cell(slot, |_| self.rows.peek(slot).is_some_and(|row| row.range() == range))
+        self.read_cell(slot, basis, |_| {
+            self.rows.peek(slot).is_some_and(|row| row.range() == range)
+        })
     }
 
     #[inline(always)]
-    fn read_cell(&self, slot: u32, is_wanted: impl FnOnce(u32) -> bool) -> Option<Timestamp> {
-        self.cells.peek(slot)?.read(is_wanted, |group| self.group_closed(group))
+    fn read_cell(
+        &self,
+        slot: u32,
+        basis: Basis,
+        is_wanted: impl FnOnce(u32) -> bool,
+    ) -> Option<Timestamp> {
+        let below_locks = || self.below_locks(slot, basis);
+        self.cells.peek(slot)?.read(is_wanted, |group| self.group_closed(group), below_locks)
     }
 
     #[inline(never)]
-    fn check_by_index(&self, range: RangeId, read: &Read) -> Result<Timestamp, Refusal> {
+    fn check_by_index(
+        &self,
+        range: RangeId,
+        read: &Read,
+        basis: Basis,
+    ) -> Result<Timestamp, Refusal> {
         match self.replica(range) {
-            Some(replica) => self.check(replica, read),
-            None => self.check_locked(None, read),
+            Some(replica) => self.check(replica, read, basis),
+            None => self.check_locked(None, read, basis),
         }
     }
 
@@ -278,7 +344,12 @@ impl Table {
 
     #[cold]
     #[inline(never)]
-    fn check_locked(&self, replica: Option<ReplicaId>, read: &Read) -> Result<Timestamp, Refusal> {
+    fn check_locked(
+        &self,
+        replica: Option<ReplicaId>,
+        read: &Read,
+        basis: Basis,
+    ) -> Result<Timestamp, Refusal> {
         if !read.suits_a_follower() {
             return Err(Refusal::LeaseholderOnly);
         }
@@ -286,13 +357,17 @@ impl Table {
         self.inspect_slot(replica.slot, |entry| {
             let Progress { applied, closed } =
                 self.state_of(replica, entry).ok_or(Refusal::NoReplica)?;
+            let servable = closed.min(self.below_locks(replica.slot, basis));
+            if read.limit() <= servable {
+                return Ok(servable);
+            }
             if read.limit() <= closed {
-                return Ok(closed);
+                return Err(Refusal::Locked { resolved: servable });
             }
             let reaching = self.promises(entry).filter(|promise| promise.closed >= read.limit());
             match reaching.map(|promise| promise.lai).min() {
-                Some(lai) if lai > applied => Err(Refusal::Behind { closed, lai }),
-                _ => Err(Refusal::NotClosed { closed }),
+                Some(lai) if lai > applied => Err(Refusal::Behind { closed: servable, lai }),
+                _ => Err(Refusal::NotClosed { closed: servable }),
             }
         })
     }

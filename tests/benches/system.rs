@@ -3,6 +3,10 @@
 
 #[path = "system/keeper.rs"]
 mod keeper;
+#[path = "system/locks.rs"]
+mod locks;
+#[path = "system/requests.rs"]
+mod requests;
 
 use std::{
     future::ready,
@@ -14,6 +18,7 @@ use std::{
 };
 
 use closedts_node::{Lai, NodeId, RangeId, Timestamp};
+use closedts_receiver::Basis;
 use closedts_tests::{
     cluster::{PATIENCE, Sidecar, Signal, binary, cluster, eventually},
     pipeline::{Pair, publisher},
@@ -34,7 +39,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 const MILLION: u64 = 1_000_000;
 
 fn main() {
-    let benchmarks: [(&str, fn()); 12] = [
+    let benchmarks: [(&str, fn()); 14] = [
         ("restart", restarted_receiver),
         ("peers", many_peers),
         ("renewals", renewals),
@@ -43,6 +48,8 @@ fn main() {
         ("waiters", waiters),
         ("moves", lease_moves),
         ("keeper", keeper::run),
+        ("locks", locks::run),
+        ("requests", requests::run),
         ("sets", sets),
         ("streams", streams),
         ("audit", audit),
@@ -197,6 +204,7 @@ fn check() {
     let mut request = |size| api::CheckRequest {
         reads: (0..size).map(|_| read(ranges[rng.random_range(0..ranges.len())].0, 100)).collect(),
         wait: None,
+        ..Default::default()
     };
     for size in [1000, 100_000] {
         let took = median(21, || {
@@ -239,7 +247,11 @@ fn waiters() {
     pairs.iter_mut().for_each(|pair| _ = pair.send(lead(ranges.iter().copied())));
     let table = pairs[1].follower.table().clone();
     let wait = |&(range, _): &(u64, u64)| {
-        table.wait(table.replica(RangeId(range)).unwrap(), Timestamp(MILLION + range))
+        table.wait(
+            table.replica(RangeId(range)).unwrap(),
+            Timestamp(MILLION + range),
+            Basis::Resolved,
+        )
     };
     let mut waits: Vec<_> = ranges.iter().map(wait).collect();
     let mut context = Context::from_waker(Waker::noop());
@@ -319,7 +331,8 @@ fn streams() {
         let ([_a, b], publish, _report) = loaded(&ranges);
         let (mut receiver, range_ids) =
             (b.store().receiver(), ranges.iter().map(|range| range.0).collect::<Vec<_>>());
-        let request = api::NegotiateRequest { range_ids: range_ids.clone(), oldest: 1 };
+        let request =
+            api::NegotiateRequest { range_ids: range_ids.clone(), oldest: 1, ..Default::default() };
         let negotiate = median(5, || {
             time(|| {
                 assert_eq!(
@@ -345,8 +358,12 @@ fn streams() {
                 }
             })
         });
-        let (mut watermarks, mut closed) =
-            (block_on(receiver.watch(api::WatchRequest { range_ids })).unwrap().into_inner(), 100);
+        let (mut watermarks, mut closed) = (
+            block_on(receiver.watch(api::WatchRequest { range_ids, ..Default::default() }))
+                .unwrap()
+                .into_inner(),
+            100,
+        );
         let watch = median(6, || {
             time(|| {
                 publish.send(close(closed));
@@ -354,11 +371,11 @@ fn streams() {
                 closed += 1;
             })
         });
-        let checks = ranges
-            .into_iter()
-            .cycle()
-            .take(100_000)
-            .map(|(range, _)| api::CheckRequest { reads: vec![read(range, 100)], wait: None });
+        let checks = ranges.into_iter().cycle().take(100_000).map(|(range, _)| api::CheckRequest {
+            reads: vec![read(range, 100)],
+            wait: None,
+            ..Default::default()
+        });
         let streamed = time(|| {
             let responses = block_on(receiver.check_stream(stream::iter(checks))).unwrap();
             let served = responses.into_inner().filter(|response| {

@@ -1,5 +1,6 @@
 //! The reference store under faults: real processes, concurrent clients, and a checked history.
 
+mod bank;
 pub mod checker;
 mod clients;
 pub mod clock_steps;
@@ -15,14 +16,18 @@ use std::{
 };
 
 use closedts_node::{NodeId, Timestamp};
-use closedts_store::protocol::{Request, Response};
+use closedts_store::{
+    client::Client,
+    protocol::{Request, Response},
+};
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use self::{
+    bank::{Bank, Teller, is_account},
     checker::{History, Version},
     clients::Worker,
-    deployment::{Deployment, Plan},
+    deployment::{CLIENT_TIMEOUT, Deployment, Plan},
     nemesis::Nemesis,
 };
 use crate::cluster::eventually;
@@ -52,8 +57,29 @@ pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
     let mut worker = || Worker::new(deployment.client(), plan.nodes, rng.random(), &history);
     let (workers, prober): (Vec<_>, _) =
         ((0..WRITERS + READERS).map(|_| worker()).collect(), worker());
-    let faults = thread::scope(|scope| {
-        let _stop_even_on_panic = StopOnDrop(&stop);
+    let addresses = deployment.addresses.clone();
+    let new_client = || Client::new(&addresses, CLIENT_TIMEOUT);
+    let (faults, bank) = thread::scope(|scope| {
+        let stop_even_on_panic = StopOnDrop(&stop);
+        let tellers = [0, 1, 2, 3].map(|index| {
+            let (rng, stop) = (SmallRng::seed_from_u64(rng.random()), &stop);
+            let mut teller = Teller {
+                client: new_client(),
+                nodes: plan.nodes as u64,
+                rng,
+                bank: Bank::default(),
+            };
+            scope.spawn(move || {
+                while !stop.load(Ordering::Relaxed) {
+                    match index {
+                        0 => teller.follow_feed(new_client()),
+                        1 => teller.read(),
+                        _ => teller.transfer(),
+                    }
+                }
+                teller.bank
+            })
+        });
         for (index, mut worker) in workers.into_iter().enumerate() {
             let stop = &stop;
             scope.spawn(move || {
@@ -71,11 +97,20 @@ pub fn run(plan: &Plan, duration: Duration, rounds: usize) -> Report {
                 nemesis.round();
             }
         }
-        nemesis.injected
+        drop(stop_even_on_panic);
+        let banks = tellers.into_iter().map(|teller| teller.join().unwrap());
+        (nemesis.injected, banks.fold(Bank::default(), Bank::merge))
     });
     let mut history = history.into_inner();
     history.stored = final_versions(&deployment, &history);
+    let accounts = history
+        .stored
+        .iter_mut()
+        .flat_map(|stored| stored.extract_if(.., |row| is_account(&row.key)));
+    let accounts = accounts.collect();
     let (mut counts, mut violations) = (history.counts(), history.check());
+    counts.extend(bank.counts());
+    violations.extend(bank.check(&accounts));
     let during_the_run = (began - CLOCK_SLACK).0..(Timestamp::wall() + CLOCK_SLACK).0;
     let out_of_time = history
         .stored

@@ -9,6 +9,7 @@ pub mod hardening;
 pub mod pipeline;
 pub mod promise;
 pub mod proxy;
+pub mod replicated;
 pub mod scene;
 pub mod sim;
 pub mod store;

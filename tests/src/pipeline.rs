@@ -9,7 +9,7 @@ use std::{
 };
 
 pub use closedts_node::testing::network::{Stream, next_update, publisher_with};
-use closedts_receiver::{Ingest, Read, Receiver, Refusal, Table};
+use closedts_receiver::{Basis, Ingest, Read, Receiver, Refusal, Table};
 use closedts_sender::{BadReply, Publisher};
 use closedts_wire::{Delta, Lai, Promise, RangeId, Sizes, Timestamp};
 
@@ -58,7 +58,7 @@ impl Follower {
     }
 
     pub fn check(&self, range: u64, at: u64) -> Result<Timestamp, Refusal> {
-        self.table().check_range(RangeId(range), &Read::at(Timestamp(at)))
+        self.table().check_range(RangeId(range), &Read::at(Timestamp(at)), Basis::Resolved)
     }
 
     #[track_caller]

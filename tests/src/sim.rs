@@ -10,8 +10,11 @@ mod clients;
 mod clocks;
 mod heal;
 mod keepers;
+mod ledger;
 mod log;
+mod on_request;
 mod oracle;
+mod transactions;
 
 use std::{
     collections::BTreeMap,
@@ -20,8 +23,8 @@ use std::{
 };
 
 use closedts_node::{
-    Command, LeaseRecord, LeaseRequest, Node, NodeId, Range, RangeId, RangeState, Read, Settings,
-    Snapshot, Timestamp,
+    Command, LeaseRecord, LeaseRequest, Locks, Node, NodeId, Range, RangeId, RangeState, Read,
+    Settings, Snapshot, Timestamp,
 };
 use closedts_wire::{PeerMessage, Sizes};
 use rand::{RngExt, SeedableRng, distr::weighted::WeightedIndex, rngs::Xoshiro256PlusPlus};
@@ -30,7 +33,10 @@ use self::{
     clients::{Acknowledgement, Evaluating, Reader},
     clocks::{ClockError, ClockFaults},
     keepers::Keeping,
+    ledger::Ledger,
+    on_request::Asking,
     oracle::Oracle,
+    transactions::{Account, Feed, Step, Sum, Transaction},
 };
 use crate::{
     network::{Mode, Network},
@@ -39,7 +45,7 @@ use crate::{
 };
 
 const KEYS: usize = 6;
-const STEPS: usize = 3600;
+const STEPS: usize = 4200;
 const MAX_OFFSET: Duration = Duration::from_millis(600);
 const LONGEST_LEAD: Duration = Duration::from_millis(2500);
 const LONGEST_LEASE: Duration = Duration::from_secs(7);
@@ -69,6 +75,12 @@ const MOVES: &[Move] = &[
     (World::finish_write, 90, false),
     (World::start_read, 50, true),
     (World::continue_read, 120, false),
+    (World::start_request, 25, true),
+    (World::continue_request, 70, false),
+    (World::transact, 50, false),
+    (World::resolve_lock, 60, false),
+    (World::sum_accounts, 25, false),
+    (World::follow_feed, 25, false),
     (World::snapshot, 10, false),
     (World::resend, 10, true),
     (World::audit, 20, false),
@@ -98,6 +110,9 @@ struct World {
     carry_closed: bool,
     /// Whether a range's followers may leave out a node that has a replica.
     partial_followers: bool,
+    has_transactions: bool,
+    /// Whether the stores have timestamp caches of their own.
+    has_own_caches: bool,
     network: Network,
     stores: Vec<Store>,
     logs: BTreeMap<RangeId, Vec<LogEntry>>,
@@ -113,7 +128,9 @@ struct World {
     /// Each with the host that sent it.
     messages: Vec<(usize, PeerMessage)>,
     next_id: u64,
+    transactions: Vec<Transaction>,
     oracle: Oracle,
+    ledger: Ledger,
     counts: Counts,
 }
 
@@ -125,6 +142,12 @@ struct Store {
     proposed: Vec<LogEntry>,
     acknowledgements: Vec<Acknowledgement>,
     readers: Vec<Reader>,
+    asking: Vec<Asking>,
+    locks: Option<Locks>,
+    sum: Option<Sum>,
+    feed: Option<Feed>,
+    /// The newest read of each key that it has served as leaseholder.
+    cache: [Timestamp; KEYS],
     /// Until then it applies and renews nothing.
     paused_until: Timestamp,
     /// Until then it takes no frames from the other sidecars.
@@ -147,6 +170,7 @@ struct Data {
     span: Span<usize>,
     applied: usize,
     writes: [usize; KEYS],
+    accounts: [Account; KEYS],
 }
 
 /// The store's part of a write that goes through the keeper.
@@ -165,6 +189,7 @@ struct LogEntry {
     local_timestamp: Timestamp,
     /// Whether it is a write that was moved, and so must have its timestamp to itself.
     moved: bool,
+    step: Option<Step>,
     /// What to count if it applies.
     event: Option<&'static str>,
 }
@@ -207,8 +232,13 @@ impl World {
         let size = rng.random_range(3..=5);
         let (id, mut records) = (RangeId(0), Vec::new());
         records.extend((0..size).map(|host| LeaseRecord::new(NodeId(host as u64))));
-        let first =
-            Data { state: RangeState::new(id), span: 0..KEYS, applied: 0, writes: [0; KEYS] };
+        let first = Data {
+            state: RangeState::new(id),
+            span: 0..KEYS,
+            applied: 0,
+            writes: [0; KEYS],
+            accounts: Default::default(),
+        };
         let now = Timestamp::NONE + Duration::from_secs(10_000);
         let clock_faults = match rng.random_range(0..4) {
             0 => ClockFaults::Undetected,
@@ -226,6 +256,8 @@ impl World {
             clock_errors: (0..size).map(|_| ClockError::default()).collect(),
             carry_closed: rng.random(),
             partial_followers: rng.random_ratio(1, 4),
+            has_transactions: rng.random(),
+            has_own_caches: rng.random_ratio(1, 3),
             network: Network::mixed(NodeId(0), &modes, sizes, MAX_OFFSET, steady_from),
             stores: (0..size).map(|_| Store::default()).collect(),
             logs: [(id, Vec::new())].into(),
@@ -237,13 +269,15 @@ impl World {
             leaders: BTreeMap::new(),
             messages: Vec::new(),
             next_id: 0,
+            transactions: Vec::new(),
             oracle: Oracle::default(),
+            ledger: Ledger::default(),
             counts: Counts::new(),
             rng,
         };
         world.change_offsets(0);
         world.pass_time(0);
-        (0..size).for_each(|host| world.start_keeper(host));
+        (0..size).for_each(|host| world.start_store(host));
         (0..size).for_each(|host| world.open(host, first.clone()));
         world
     }
@@ -336,11 +370,19 @@ impl World {
         self.audit(host);
         let Store { replicas, .. } = std::mem::take(&mut self.stores[host]);
         self.start_node_anew(host);
-        self.start_keeper(host);
+        self.start_store(host);
         for replica in replicas.into_values() {
             self.open(host, replica.installing.map_or(replica.data, |(_, whole)| whole));
         }
         self.count("node restarted");
+    }
+
+    fn start_store(&mut self, host: usize) {
+        self.start_keeper(host);
+        self.stores[host].locks = self.has_transactions.then(|| Locks::new(&self.node(host)));
+        if self.has_own_caches {
+            self.node(host).use_own_timestamp_cache();
+        }
     }
 
     /// Reads every key at the newest timestamp that the host says it can serve.
@@ -355,7 +397,12 @@ impl World {
                 "the closed timestamp of {range:?} went down"
             );
             *closed_before = closed.max(*closed_before);
-            if range.check(&Read::at(closed)).is_ok() {
+            if let Ok(resolved) = range.check(&Read::at(Timestamp(1))) {
+                data.span
+                    .clone()
+                    .for_each(|key| _ = self.ledger.passed(key, resolved, data.accounts[key].rows));
+            }
+            if range.ignoring_locks().check(&Read::at(closed)).is_ok() {
                 data.span.clone().for_each(|key| self.oracle.served(key, closed, data.writes[key]));
                 served += data.span.len() as u64;
             }
@@ -370,7 +417,9 @@ impl World {
     fn open(&mut self, host: usize, data: Data) {
         let (policy, settings) = self.any_settings();
         let range = self.node(host).open(&data.state, &settings).unwrap();
-        self.stores[host].replicas.insert(range.id(), Replica::new(range, data, policy));
+        let id = range.id();
+        self.stores[host].replicas.insert(id, Replica::new(range, data, policy));
+        self.set_locks(host, id, false);
     }
 
     fn any_settings(&mut self) -> (usize, Settings) {

@@ -3,7 +3,9 @@
 use std::{sync::LazyLock, time::Duration};
 
 use closedts_wire::{
-    api::{self, receiver_client::ReceiverClient, sender_client::SenderClient},
+    api::{
+        self, node_client::NodeClient, receiver_client::ReceiverClient, sender_client::SenderClient,
+    },
     grpc, limits,
 };
 use tokio::{runtime::Runtime, sync::mpsc, time::timeout};
@@ -55,6 +57,12 @@ impl Store {
         Call { requests, replies: replies.unwrap().into_inner() }
     }
 
+    pub fn relay(&self) -> Call<api::PeerMessage, api::PeerMessage> {
+        let (requests, stream) = mpsc::channel(1);
+        let replies = block_on(NodeClient::new(self.0.clone()).relay(ReceiverStream::new(stream)));
+        Call { requests, replies: replies.unwrap().into_inner() }
+    }
+
     /// Starts a `Report` call with these (range, LAI).
     pub fn report(&self, replicas: impl IntoIterator<Item = (u64, u64)>) -> Report {
         let (requests, stream) = mpsc::channel(1);
@@ -65,8 +73,11 @@ impl Store {
     }
 
     pub fn check(&self, reads: &[api::Read], wait: Duration) -> Result<Vec<api::Verdict>, Status> {
-        let request =
-            api::CheckRequest { reads: reads.into(), wait: Some(wait.try_into().unwrap()) };
+        let request = api::CheckRequest {
+            reads: reads.into(),
+            wait: Some(wait.try_into().unwrap()),
+            ..Default::default()
+        };
         block_on(self.receiver().check(request)).map(|response| response.into_inner().verdicts)
     }
 
@@ -112,8 +123,12 @@ impl Publish {
 
 impl Report {
     pub fn applied(&mut self, replicas: impl IntoIterator<Item = (u64, u64)>) {
-        let replica =
-            |(range_id, applied_lai)| api::Replica { range_id, applied_lai, log_closed: 0 };
+        let replica = |(range_id, applied_lai)| api::Replica {
+            range_id,
+            applied_lai,
+            log_closed: 0,
+            ..Default::default()
+        };
         self.request(api::ReplicaReport {
             removed: vec![],
             replicas: replicas.into_iter().map(replica).collect(),

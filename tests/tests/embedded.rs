@@ -7,11 +7,13 @@ use std::{
 };
 
 use closedts_node::{
-    Command, Embedded, Node, NodeId, Range, RangeId, RangeState, Read, Refusal, Settings,
-    Timestamp,
+    Embedded, Node, NodeId, RangeId, Read, Refusal, Timestamp,
     transport::{Config, Policy, Tls},
 };
-use closedts_tests::cluster::{PATIENCE, Sidecar, eventually, new_node, planned};
+use closedts_tests::{
+    cluster::{PATIENCE, Sidecar, eventually, new_node, planned},
+    replicated::Replicated,
+};
 
 const NOW: &str = "\n[policies.now]\nlag = \"0s\"";
 
@@ -41,32 +43,15 @@ fn embed_from_file(plan: &mut Sidecar) -> (Node, Embedded) {
     (node, driver.with_audit().embed(Config::load(plan.config_path()).unwrap()).unwrap())
 }
 
-/// A range with a replica on each node.
-struct Replicated(Vec<Range>, RangeState);
+fn led_by(leader: usize, id: u64, nodes: &[&Node]) -> Replicated {
+    Replicated::led_by(leader, id, "now", &Vec::from_iter(nodes.iter().copied().cloned()))
+}
 
-impl Replicated {
-    fn led_by(leader: usize, id: u64, nodes: &[&Node]) -> Self {
-        let state = RangeState::new(RangeId(id));
-        let replicas =
-            nodes.iter().map(|node| node.open(&state, &Settings::policy("now")).unwrap());
-        let mut range = Self(replicas.collect(), state);
-        let command =
-            range.0[leader].acquire(nodes[leader].range_lease(Duration::from_secs(600))).unwrap();
-        range.apply(&command, 0..nodes.len());
-        range
-    }
-
-    fn apply(&mut self, command: &Command, replicas: std::ops::Range<usize>) {
-        _ = self.1.apply(command).unwrap();
-        self.0[replicas].iter().for_each(|replica| replica.applied(&self.1));
-    }
-
-    #[track_caller]
-    fn is_served_everywhere(&self) {
-        let now = Read::at(Timestamp::wall());
-        for replica in &self.0 {
-            replica.wait_blocking(&now, Instant::now() + PATIENCE).unwrap();
-        }
+#[track_caller]
+fn is_served_everywhere(range: &Replicated) {
+    let now = Read::at(Timestamp::wall());
+    for replica in &range.replicas {
+        replica.wait_blocking(&now, Instant::now() + PATIENCE).unwrap();
     }
 }
 
@@ -79,7 +64,7 @@ fn embedded_nodes_and_sidecars_serve_each_others_ranges() {
         (embed(&a), embed_from_file(&mut b), new_node(3));
     let _link = driver.connect(c.socket()).unwrap();
     for leader in 0..3 {
-        Replicated::led_by(leader, leader as u64, &[&one, &two, &three]).is_served_everywhere();
+        is_served_everywhere(&led_by(leader, leader as u64, &[&one, &two, &three]));
     }
 }
 
@@ -87,19 +72,19 @@ fn embedded_nodes_and_sidecars_serve_each_others_ranges() {
 fn an_embedded_follower_refuses_until_it_has_applied_the_write() {
     let [a, b] = planned();
     let ((one, _first), (two, second)) = (embed(&a), embed(&b));
-    let mut range = Replicated::led_by(0, 7, &[&one, &two]);
-    let write = range.0[0].write(one.clock().now()).unwrap();
+    let mut range = led_by(0, 7, &[&one, &two]);
+    let write = range.replicas[0].write(one.clock().now()).unwrap();
     let (read, command) = (Read::at(write.timestamp()), write.propose_without_closing().unwrap());
-    range.apply(&command, 0..1);
+    range.commit_on(0..1, &command, &[]);
     eventually("the promise arrives", || {
-        matches!(range.0[1].check(&read), Err(Refusal::Behind { .. }))
+        matches!(range.replicas[1].check(&read), Err(Refusal::Behind { .. }))
     });
     assert_eq!(second.transport().explain(RangeId(7)).cause, "behind");
 
     // The transport reads the store's own table, so it needs no report to know.
-    range.0[1].applied(&range.1);
+    range.replicas[1].applied(&range.state);
     assert_eq!(second.transport().explain(RangeId(7)).applied_lai, Some(1));
-    assert!(range.0[1].check(&read).is_ok());
+    assert!(range.replicas[1].check(&read).is_ok());
     assert_eq!(second.transport().status().follow_streams, 0);
 }
 
@@ -107,13 +92,13 @@ fn an_embedded_follower_refuses_until_it_has_applied_the_write() {
 fn the_pages_the_commands_and_reloads_work_as_for_a_sidecar() {
     let [mut a] = planned();
     let (node, _embedded) = embed_from_file(&mut a);
-    let mut range = Replicated::led_by(0, 7, &[&node]);
+    let mut range = led_by(0, 7, &[&node]);
     // The auditor needs a promise from before the write.
-    range.is_served_everywhere();
-    let command = range.0[0].write(node.clock().now()).unwrap().propose().unwrap();
-    range.apply(&command, 0..1);
+    is_served_everywhere(&range);
+    let command = range.replicas[0].write(node.clock().now()).unwrap().propose().unwrap();
+    range.commit_on(0..1, &command, &[]);
     node.audit(&command);
-    range.is_served_everywhere();
+    is_served_everywhere(&range);
 
     assert!(
         a.get("/?range=7").unwrap().contains("Nothing holds it back") && a.get("/readyz").is_some()
@@ -121,7 +106,7 @@ fn the_pages_the_commands_and_reloads_work_as_for_a_sidecar() {
     assert!(a.cli(&["explain", "7"]).1.contains("Nothing holds it back"));
     assert!(a.cli(&["status"]).1.contains("now"));
     assert_eq!(a.cli(&["check", "7", "--at", "-5s"]).0, Some(0));
-    assert!(range.0[0].check(&Read::at(Timestamp::MAX)).is_err());
+    assert!(range.replicas[0].check(&Read::at(Timestamp::MAX)).is_err());
     eventually("the refusal is counted", || {
         a.metric("closedts_store_refusals_total", &[]) == Some(1.0)
     });
@@ -143,7 +128,7 @@ fn another_store_cannot_take_the_place_of_the_one_that_embeds() {
     eventually("it is told why", || {
         intruder.status().error.is_some_and(|error| error.contains("embedded in its store"))
     });
-    Replicated::led_by(0, 7, &[&node]).is_served_everywhere();
+    is_served_everywhere(&led_by(0, 7, &[&node]));
 }
 
 #[test]
@@ -153,7 +138,7 @@ fn it_starts_and_stops_inside_any_runtime_and_frees_its_port() {
         for id in 0..2 {
             let (node, _embedded) = embed(&a);
             assert!(UdpSocket::bind(a.listen).is_err());
-            Replicated::led_by(0, id, &[&node]).is_served_everywhere();
+            is_served_everywhere(&led_by(0, id, &[&node]));
         }
     });
     UdpSocket::bind(a.listen).unwrap();

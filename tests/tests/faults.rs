@@ -55,6 +55,23 @@ fn faults_checker_fails_a_store_that_skips_a_step() {
 }
 
 #[test]
+fn resolved_checks_fail_a_store_that_does_not_tell_of_its_locks() {
+    let mut missing = vec!["the total was not kept", "the feed got"];
+    let caught = (1..=5).any(|seed| {
+        let report = faults::run(
+            &Plan { seed, skip: Some("locks".into()), ..Plan::default() },
+            Duration::ZERO,
+            1,
+        );
+        missing.retain(|complaint| {
+            !report.violations.iter().any(|found| found.starts_with(complaint))
+        });
+        missing.is_empty()
+    });
+    assert!(caught, "{missing:?}");
+}
+
+#[test]
 fn faults_checker_fails_lost_and_invented_writes_and_stalls() {
     let (key, when) = (String::from("k"), Instant::now());
     let history = History {

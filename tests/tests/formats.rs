@@ -105,8 +105,10 @@ fn grpc_messages() {
         no_replica: 7,
         leaseholder_only: 8,
         clock_not_trusted: 0,
+        locked: 0,
     });
-    let replicas = vec![api::Replica { range_id: 2, applied_lai: 3, log_closed: 4 }];
+    let replicas =
+        vec![api::Replica { range_id: 2, applied_lai: 3, log_closed: 4, ..Default::default() }];
     check(
         "ReplicaReport",
         api::ReplicaReport { removed: vec![1], replicas, refusals, ..Default::default() },
@@ -117,9 +119,12 @@ fn grpc_messages() {
         uncertainty_limit: 3,
         kind: api::read::Kind::NonMvcc.into(),
     }];
-    check("CheckRequest", api::CheckRequest { reads, wait: ms(1500).try_into().ok() });
+    check(
+        "CheckRequest",
+        api::CheckRequest { reads, wait: ms(1500).try_into().ok(), ..Default::default() },
+    );
     let verdict = api::Verdict { outcome: api::verdict::Outcome::Behind.into(), closed: 1, lai: 2 };
-    check("CheckResponse", api::CheckResponse { verdicts: vec![verdict] });
+    check("CheckResponse", api::CheckResponse { requested: vec![], verdicts: vec![verdict] });
     let update = api::Update {
         restart_all: true,
         sender: 1,
@@ -137,12 +142,15 @@ fn grpc_messages() {
         timestamps: vec![],
     };
     check("Update", update);
-    check("NegotiateRequest", api::NegotiateRequest { range_ids: vec![1], oldest: 2 });
+    check(
+        "NegotiateRequest",
+        api::NegotiateRequest { range_ids: vec![1], oldest: 2, ..Default::default() },
+    );
     check(
         "NegotiateResponse",
         api::NegotiateResponse { timestamp: 1, stale_range_id: 2, verdict: Some(verdict) },
     );
-    check("WatchRequest", api::WatchRequest { range_ids: vec![1] });
+    check("WatchRequest", api::WatchRequest { range_ids: vec![1], ..Default::default() });
     check("Watermark", api::Watermark { closed: 1 });
     check(
         "AppliedWrites",

@@ -141,7 +141,8 @@ fn each_reported_value_keeps_its_maximum_and_removals_apply_first() {
     let store = a.store();
     let mut call = store.report([]);
     let mut report = |removed: &[u64], applied_lai, log_closed| {
-        let replicas = vec![api::Replica { range_id: 7, applied_lai, log_closed }];
+        let replicas =
+            vec![api::Replica { range_id: 7, applied_lai, log_closed, ..Default::default() }];
         call.request(api::ReplicaReport {
             removed: removed.into(),
             replicas,
@@ -215,8 +216,11 @@ fn a_check_waits_for_every_read_that_may_yet_be_served() {
 fn a_cancelled_check_stops_waiting() {
     let [a] = cluster();
     let (store, _report) = (a.store(), a.store().report([(7, 5)]));
-    let request =
-        api::CheckRequest { reads: vec![read(7, 1)], wait: Some(limits::WAIT.try_into().unwrap()) };
+    let request = api::CheckRequest {
+        reads: vec![read(7, 1)],
+        wait: Some(limits::WAIT.try_into().unwrap()),
+        ..Default::default()
+    };
     let call =
         closedts_tests::store::RUNTIME.spawn(async move { store.receiver().check(request).await });
     until_waiting(&a, 1.0);
@@ -233,7 +237,8 @@ fn a_check_past_a_limit_is_refused() {
         (too_long.code(), too_long.message()),
         (Code::InvalidArgument, "wait must be from 0 to 600 s")
     );
-    let mut negative = api::CheckRequest { reads: vec![], wait: Some(Default::default()) };
+    let mut negative =
+        api::CheckRequest { reads: vec![], wait: Some(Default::default()), ..Default::default() };
     negative.wait.as_mut().unwrap().seconds = -1;
     assert_eq!(
         block_on(store.receiver().check(negative)).unwrap_err().code(),
@@ -271,6 +276,7 @@ fn a_stream_of_checks_is_answered_in_order() {
     let request = |at, wait: Duration| api::CheckRequest {
         reads: vec![read(7, at)],
         wait: wait.try_into().ok(),
+        ..Default::default()
     };
     let requests =
         futures_util::stream::iter([request(100, PATIENCE), request(101, Duration::ZERO)]);
@@ -289,9 +295,11 @@ fn negotiate_and_watch_take_the_lowest_closed_timestamp() {
     publish.send(close(200).active_at(2, 5, 150));
     store.reaches(1, 200);
     let negotiate = |ranges: &[u64], oldest| {
-        block_on(
-            store.receiver().negotiate(api::NegotiateRequest { range_ids: ranges.into(), oldest }),
-        )
+        block_on(store.receiver().negotiate(api::NegotiateRequest {
+            range_ids: ranges.into(),
+            oldest,
+            ..Default::default()
+        }))
         .map(|r| r.into_inner())
     };
     assert_eq!(negotiate(&[1, 2], 150).unwrap().timestamp, 150);
@@ -300,9 +308,13 @@ fn negotiate_and_watch_take_the_lowest_closed_timestamp() {
     assert_eq!(negotiate(&[], 1).unwrap_err().code(), Code::InvalidArgument);
 
     let watch = || {
-        block_on(store.receiver().watch(api::WatchRequest { range_ids: vec![1, 2] }))
-            .unwrap()
-            .into_inner()
+        block_on(
+            store
+                .receiver()
+                .watch(api::WatchRequest { range_ids: vec![1, 2], ..Default::default() }),
+        )
+        .unwrap()
+        .into_inner()
     };
     let (mut watermarks, cancelled) = (watch(), watch());
     until_waiting(&a, 2.0);
@@ -383,7 +395,11 @@ fn thousands_of_tiny_messages_may_queue_behind_one_that_waits() {
         store.receiver().check_stream(tokio_stream::wrappers::ReceiverStream::new(stream)),
     );
     let mut call = Call { requests, replies: responses.unwrap().into_inner() };
-    call.request(api::CheckRequest { reads: vec![read(7, 1)], wait: limits::WAIT.try_into().ok() });
+    call.request(api::CheckRequest {
+        reads: vec![read(7, 1)],
+        wait: limits::WAIT.try_into().ok(),
+        ..Default::default()
+    });
     for _ in 0..QUEUED {
         call.request(api::CheckRequest::default());
         // A round trip on the same connection keeps the messages in frames of their own.

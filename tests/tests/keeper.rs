@@ -471,7 +471,11 @@ fn keeper_releases_travel_through_sidecars_and_embedded_transports() {
 fn a_stores_last_message_waits_for_its_link_and_one_that_is_too_large_is_refused() {
     let [mut a, mut b] = cluster::planned();
     let relay = |sidecar: &cluster::Sidecar, sizes: &[usize]| {
-        let message = |&size| api::PeerMessage { node_id: 2, body: vec![7; size].into() };
+        let message = |&size| api::PeerMessage {
+            node_id: 2,
+            body: vec![7; size].into(),
+            ..Default::default()
+        };
         let messages =
             stream::iter(Vec::from_iter(sizes.iter().map(message))).chain(stream::pending());
         block_on(async {
@@ -494,7 +498,7 @@ fn a_stores_last_message_waits_for_its_link_and_one_that_is_too_large_is_refused
         block_on(async { tokio::time::timeout(cluster::PATIENCE, received.message()).await });
     assert_eq!(
         message.unwrap().unwrap(),
-        Some(api::PeerMessage { node_id: 1, body: vec![7; 3].into() })
+        Some(api::PeerMessage { node_id: 1, body: vec![7; 3].into(), ..Default::default() })
     );
 }
 

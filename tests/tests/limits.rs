@@ -181,8 +181,13 @@ fn an_empty_entry_too_many() {
 fn a_waited_range_too_many() {
     let [a] = cluster();
     let (store, _report) = (a.store(), a.store().report([(7, 5)]));
-    let watch =
-        |ranges| block_on(store.receiver().watch(api::WatchRequest { range_ids: vec![7; ranges] }));
+    let watch = |ranges| {
+        block_on(
+            store
+                .receiver()
+                .watch(api::WatchRequest { range_ids: vec![7; ranges], ..Default::default() }),
+        )
+    };
     let check = |wait| store.check(&[read(7, 1); 2], Duration::from_millis(wait));
     let batches = limits::WAITED_RANGES / limits::READS_PER_BATCH;
     let mut open: Vec<_> = (1..batches).map(|_| watch(limits::READS_PER_BATCH).unwrap()).collect();

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use closedts_receiver::{Ingest, WatchEnded};
+use closedts_receiver::{Basis, Ingest, WatchEnded};
 use closedts_sender::Publisher;
 use closedts_tests::{
     pipeline::{Follower, Stream, Wakes, next_update, publisher_with, tiny_sizes},
@@ -265,7 +265,7 @@ impl World {
     fn check_watch(&mut self) {
         if self.watch.is_none() && self.replicas.len() > 1 {
             let ranges: Vec<_> = self.replicas.keys().copied().map(RangeId).collect();
-            let items = self.follower.table().watch(&ranges).boxed();
+            let items = self.follower.table().watch(&ranges, Basis::Resolved).boxed();
             self.watch = Some(Watch { ranges, items, last: 0, wakes: None });
         }
         let Some(Watch { ranges, items, last, wakes }) = &mut self.watch else { return };

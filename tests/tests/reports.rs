@@ -79,11 +79,16 @@ fn the_sidecar_asks_once_and_ends_each_replicas_reports_when_nobody_asks_about_i
     let (mut call, store) = (on_request(&plan), plan.store());
 
     let watch = thread::scope(|scope| {
-        let request = api::WatchRequest { range_ids: vec![7] };
+        let request = api::WatchRequest { range_ids: vec![7], ..Default::default() };
         let watch = scope.spawn(|| block_on(store.receiver().watch(request)).unwrap());
         let api::ReportRequest { number, range_ids, forget } = next_request(&mut call);
         assert_eq!((range_ids, forget), (vec![7], false));
-        let replica = |range_id| api::Replica { range_id, applied_lai: 5, log_closed: 100 };
+        let replica = |range_id| api::Replica {
+            range_id,
+            applied_lai: 5,
+            log_closed: 100,
+            ..Default::default()
+        };
         let replicas = [7, 8].map(replica).into();
         call.request(api::ReplicaReport { replicas, answered: Some(number), ..Default::default() });
         watch.join().unwrap()
@@ -106,8 +111,12 @@ fn explain_says_when_the_store_does_not_answer() {
     let _silent = on_request(&sidecar);
     assert!(sidecar.cli(&["explain", "7"]).1.contains("store does not answer"));
     assert_eq!(sidecar.store().verdict(7, 1).outcome(), Outcome::NoReplica);
-    let watch =
-        block_on(sidecar.store().receiver().watch(api::WatchRequest { range_ids: vec![7] }));
+    let watch = block_on(
+        sidecar
+            .store()
+            .receiver()
+            .watch(api::WatchRequest { range_ids: vec![7], ..Default::default() }),
+    );
     assert_eq!(watch.unwrap_err().code(), tonic::Code::Unavailable);
 }
 

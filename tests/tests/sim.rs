@@ -55,6 +55,18 @@ fn sim_fixed_seeds_are_clean_and_reach_every_event() {
         "stamp refused",
         "read refused for the clock",
         "request refused as too far ahead",
+        "transfer across ranges",
+        "lock raised",
+        "lock aborted",
+        "lock committed below what is closed",
+        "total checked",
+        "feed moved on",
+        "feed ended",
+        "present-time read on request",
+        "read on request",
+        "request retried for uncertainty",
+        "request redirected",
+        "grant outdated",
     ] {
         assert!(counts.get(event) > Some(&20), "{event}: {:?}", counts.get(event));
     }

@@ -58,7 +58,8 @@ fn checks_that_time_out_during_a_pause_end_no_other_call() {
     let (mut publish, mut report) = (store.publish(), store.report([(7, 5)]));
     a.signal(Signal::STOP);
     let timed_out = |_| async {
-        let request = api::CheckRequest { reads: vec![read(7, 1)], wait: None };
+        let request =
+            api::CheckRequest { reads: vec![read(7, 1)], wait: None, ..Default::default() };
         tokio::time::timeout(Duration::from_millis(100), store.receiver().check(request)).await
     };
     block_on(futures_util::future::join_all((0..300).map(timed_out)));

@@ -8,7 +8,7 @@ use std::{
     task::{Context, Waker},
 };
 
-use closedts_receiver::{BadDelta, Origin, Read, ReadKind, Refusal};
+use closedts_receiver::{BadDelta, Basis, Origin, Read, ReadKind, Refusal};
 use closedts_tests::{
     pipeline::{Follower, Pair, Stream, Wakes, publisher},
     promise::{Draft, close, lead},
@@ -132,14 +132,18 @@ fn removal_rule_a_handle_to_a_removed_replica_refuses() {
     pair.follower.applied(7, 5);
     table.apply(handle, Promise { lai: Lai(9), closed: Timestamp(900) });
     table.remove(handle);
-    assert_eq!(table.check(handle, &Read::at(Timestamp(1))), Err(Refusal::NoReplica));
+    assert_eq!(
+        table.check(handle, &Read::at(Timestamp(1)), Basis::Resolved),
+        Err(Refusal::NoReplica)
+    );
     assert_eq!(pair.closed(7), 100);
 }
 
 #[test]
 fn only_a_plain_read_with_its_whole_interval_closed_is_served() {
     let pair = member();
-    let check = |range, read| pair.follower.table().check_range(RangeId(range), &read);
+    let check =
+        |range, read| pair.follower.table().check_range(RangeId(range), &read, Basis::Resolved);
     let plain = Read::at(Timestamp(50));
     assert_eq!(check(7, Read { uncertainty_limit: Timestamp(100), ..plain }), Ok(Timestamp(100)));
     let not_closed = Err(Refusal::NotClosed { closed: Timestamp(100) });
@@ -179,9 +183,13 @@ fn a_waiter_is_woken_once_by_whichever_event_serves_it() {
         let (table, waker) = (pair.follower.table().clone(), Waker::from(wakes.clone()));
         let replica = table.replica(RangeId(7)).unwrap();
         let mut context = Context::from_waker(&waker);
-        let mut wait = pin!(table.wait(replica, Timestamp(200)));
+        let mut wait = pin!(table.wait(replica, Timestamp(200), Basis::Resolved));
         assert!(wait.as_mut().poll(&mut context).is_pending());
-        assert!(pin!(table.wait(replica, Timestamp(150))).poll(&mut context).is_pending());
+        assert!(
+            pin!(table.wait(replica, Timestamp(150), Basis::Resolved))
+                .poll(&mut context)
+                .is_pending()
+        );
         pair.send(close(150));
         assert_eq!(wakes.count(), 0, "a cancelled or unserved waiter was woken");
         event(&mut pair);

@@ -18,12 +18,14 @@ const TICK_BUCKETS: &[f64] = &[
 ];
 const PEER_REFUSALS: [&str; 7] =
     ["busy", "certificate", "cluster", "denied", "identity", "unknown_peer", "version"];
-const READ_REFUSALS: [(Outcome, &str); 5] = [
-    (Outcome::NotClosed, "not_closed"),
-    (Outcome::Behind, "behind"),
-    (Outcome::NoReplica, "no_replica"),
-    (Outcome::LeaseholderOnly, "leaseholder_only"),
-    (Outcome::ClockNotTrusted, "clock_not_trusted"),
+/// In the order of [`RefusalCounts::NAMES`].
+const READ_REFUSALS: [Outcome; RefusalCounts::NAMES.len()] = [
+    Outcome::NotClosed,
+    Outcome::Behind,
+    Outcome::NoReplica,
+    Outcome::LeaseholderOnly,
+    Outcome::ClockNotTrusted,
+    Outcome::Locked,
 ];
 /// Histogram samples pile up until they are drained.
 const UPKEEP: Duration = Duration::from_secs(5);
@@ -73,7 +75,7 @@ impl Counters {
             "Follower reads that the store refused in its own process.",
         );
         let by_outcome = |metric: &'static str| {
-            READ_REFUSALS.map(|(_, name)| counter!(metric, "outcome" => name))
+            RefusalCounts::NAMES.map(|name| counter!(metric, "outcome" => name))
         };
         Self {
             recorded,
@@ -94,7 +96,7 @@ impl Counters {
     }
 
     pub(crate) fn count_verdicts(&self, verdicts: &[api::Verdict]) {
-        let refused = READ_REFUSALS.iter().map(|(outcome, _)| *outcome).zip(&self.refused);
+        let refused = READ_REFUSALS.into_iter().zip(&self.refused);
         for (outcome, counter) in refused.chain([(Outcome::Serve, &self.served)]) {
             match verdicts.iter().filter(|verdict| verdict.outcome == outcome as i32).count() {
                 0 => {}
@@ -104,12 +106,9 @@ impl Counters {
     }
 
     pub(crate) fn count_refusals_in_store(&self, refusals: RefusalCounts) {
-        let RefusalCounts { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted } =
-            refusals;
-        let counts = [not_closed, behind, no_replica, leaseholder_only, clock_not_trusted];
         self.refused_in_store
             .iter()
-            .zip(counts)
+            .zip(refusals.by_outcome())
             .for_each(|(counter, count)| counter.increment(count));
     }
 

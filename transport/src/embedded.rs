@@ -8,7 +8,7 @@ use closedts_wire::{
     TickReply,
     clock::{PeerClocks, StoreClock},
 };
-use futures_util::Stream;
+use futures_util::{Stream, stream};
 
 use crate::{
     ConfigError,
@@ -45,9 +45,11 @@ impl Embedding {
         self.0.mesh.send(message);
     }
 
-    /// The other stores' messages from now on.
+    /// The other stores' messages from now on. The store must answer the requests among them.
     pub fn messages(&self) -> impl Stream<Item = PeerMessage> + use<> {
-        self.0.mesh.messages()
+        let reader = self.0.mesh.mailbox.open();
+        reader.answer_requests();
+        stream::unfold(reader, |reader| async { Some((reader.next().await?, reader)) })
     }
 
     /// Gives what `closedts explain` shows, for as long as the transport runs.

@@ -4,6 +4,7 @@ mod attach;
 mod binding;
 mod check;
 mod follow;
+mod on_request;
 mod publish;
 mod relay;
 mod report;

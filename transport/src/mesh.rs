@@ -6,25 +6,26 @@
 mod budget;
 mod dialler;
 mod listener;
+pub(crate) mod mailbox;
 mod peer;
 mod retry;
 mod wanted;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use closedts_receiver::BadDelta;
+use closedts_receiver::{BadDelta, Requests};
 use closedts_sender::Demand;
-use closedts_wire::{Delta, NodeId, PeerMessage, Sizes, feed::Change, limits};
-use futures_util::{Stream, stream::BoxStream};
+use closedts_wire::{Asker, Declined, Delta, NodeId, PeerMessage, Sizes, feed::Change, limits};
+use futures_timer::Delay;
+use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, broadcast, watch},
+    sync::{Notify, watch},
     task::JoinSet,
     time::{MissedTickBehavior, interval},
 };
-use tokio_stream::{StreamExt, wrappers::BroadcastStream};
 
-use self::{budget::Budget, peer::Peer, retry::Retries};
+use self::{budget::Budget, mailbox::Mailbox, peer::Peer, retry::Retries};
 use crate::quic::{Endpoint, LinkHealth, PeerLink};
 
 /// How often lost witnesses are replaced, and the distances are read.
@@ -57,8 +58,10 @@ pub struct Mesh {
     /// Tasks that have yet to be started.
     starting: Mutex<Vec<peer::Task>>,
     has_starting: Notify,
-    /// What other stores have said to this node's.
-    messages: broadcast::Sender<PeerMessage>,
+    node: NodeId,
+    pub(crate) mailbox: Arc<Mailbox>,
+    /// The mailbox's requests have something to send.
+    has_requests: Arc<Notify>,
     budget: Budget,
     retries: Retries,
     frame: usize,
@@ -67,13 +70,20 @@ pub struct Mesh {
 impl Mesh {
     /// It links to no one until it is [run](Self::run).
     pub fn new(endpoint: Endpoint, traffic: impl Traffic, sizes: Sizes) -> Arc<Self> {
+        let has_requests = Arc::<Notify>::default();
+        let bell = has_requests.clone();
+        let requests = Requests::new(Asker(rand::random()), move || bell.notify_one());
+        requests.set_connected(true);
+        let node = endpoint.membership().borrow().node;
         Arc::new(Self {
             endpoint,
             traffic: Box::new(traffic),
             peers: Mutex::default(),
             starting: Mutex::default(),
             has_starting: Notify::new(),
-            messages: broadcast::Sender::new(limits::PEER_MESSAGES),
+            node,
+            mailbox: Mailbox::new(requests),
+            has_requests,
             budget: Budget::new(sizes.handshakes),
             retries: Retries::default(),
             frame: sizes.frame,
@@ -86,6 +96,7 @@ impl Mesh {
         reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut tasks = JoinSet::new();
         let listener = tasks.spawn(listener::listen(self.clone())).id();
+        tasks.spawn(self.clone().send_requests());
         loop {
             tokio::select! {
                 _ = reviews.tick() => {}
@@ -115,16 +126,34 @@ impl Mesh {
         peers.iter().map(|(&node, peer)| (node, peer.link.health.lock().clone())).collect()
     }
 
-    /// Passes a message to another store, if there is a link to it with room.
+    /// Passes a message to another node, if there is a link to it with room. Requests that cannot go are
+    /// declined at once.
     pub(crate) fn send(&self, PeerMessage { peer, body }: PeerMessage) {
-        if let Some(peer) = self.peers.lock().get(&peer) {
-            peer.link.send(body);
-        }
+        let link = self.peers.lock().get(&peer).map(|peer| peer.link.clone());
+        let reply = match link {
+            // A `Check` call may ask this node's own store.
+            _ if peer == self.node => self.mailbox.receive(PeerMessage { peer, body }),
+            Some(link) => link.send(body),
+            None => body.decline(Declined::Unreachable),
+        };
+        reply.and_then(|body| self.mailbox.receive(PeerMessage { peer, body }));
     }
 
-    /// The other stores' messages from now on. A reader that falls behind loses the oldest.
-    pub(crate) fn messages(&self) -> impl Stream<Item = PeerMessage> + use<> {
-        BroadcastStream::new(self.messages.subscribe()).filter_map(Result::ok)
+    /// The first go at once, and later ones gather during a pause.
+    async fn send_requests(self: Arc<Self>) {
+        loop {
+            if !self.mailbox.requests.has_unsent() {
+                self.has_requests.notified().await;
+            }
+            // The calls that are ready to run may have requests too.
+            tokio::task::yield_now().await;
+            let messages = self.mailbox.requests.take();
+            if !messages.is_empty() {
+                messages.into_iter().for_each(|message| self.send(message));
+                // tokio's timer would round it up to 2 ms.
+                Delay::new(limits::REQUEST_PAUSE).await;
+            }
+        }
     }
 
     fn review(&self, demand: &Demand) {
@@ -149,7 +178,7 @@ impl Mesh {
 
     fn peer<'a>(&self, peers: &'a mut BTreeMap<NodeId, Arc<Peer>>, node: NodeId) -> &'a Peer {
         peers.entry(node).or_insert_with(|| {
-            let (peer, task) = Peer::new(node, self.messages.clone());
+            let (peer, task) = Peer::new(node, self.mailbox.clone());
             self.starting.lock().push(task);
             self.has_starting.notify_one();
             peer

@@ -109,6 +109,14 @@ impl Receiving {
         asking.ask(&Vec::from_iter(ranges)).await
     }
 
+    /// Has a store that reports on request do so for the range now, and not at its next tick. Returns
+    /// whether it is such a store.
+    pub(crate) async fn hurry_report(&self, range: RangeId) -> bool {
+        let Some(asking) = self.asking.lock().clone() else { return false };
+        asking.ask_again(range).await;
+        true
+    }
+
     /// Applies this node's own deltas until the future is dropped. If the table is full, it takes
     /// a new subscription a little later, as a peer would.
     pub(crate) async fn receive_own(

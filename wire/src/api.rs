@@ -6,9 +6,10 @@ mod explain;
 mod follow;
 mod peers;
 mod publish;
+mod relay;
 mod report;
 
-pub use self::follow::MalformedUpdate;
+pub use self::{follow::MalformedUpdate, relay::MalformedMessage};
 
 include!(concat!(env!("OUT_DIR"), "/closedts.v1.rs"));
 

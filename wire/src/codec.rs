@@ -7,7 +7,8 @@ use prost::Message as _;
 
 use self::pb::frame::Body;
 use crate::{
-    Delta, GroupDelta, GroupId, Lai, NodeId, Reason, Timestamp, api, clock::Heartbeat, limits,
+    Delta, GroupDelta, GroupId, Lai, NodeId, PeerMessage, Reason, Timestamp, api, clock::Heartbeat,
+    limits,
 };
 
 #[allow(clippy::large_enum_variant, reason = "generated, and never stored")]
@@ -34,7 +35,7 @@ pub enum Message {
     /// The speaker has a new certificate.
     Renewal(Renewal),
     /// From the speaker's store to the listener's.
-    Store(Bytes),
+    Store(crate::Body),
 }
 
 /// A new certificate, and proof that the speaker has its key.
@@ -71,6 +72,9 @@ pub enum FrameError {
     /// A policy's name is longer than [`limits::NAME_BYTES`].
     #[error("policy name is longer than {} bytes", limits::NAME_BYTES)]
     NameTooLong,
+    /// A store's message is past a limit.
+    #[error(transparent)]
+    Message(#[from] api::MalformedMessage),
     /// A column is corrupt, or would be larger than its rows can fill.
     #[error("column does not decompress within its size limit: {0}")]
     Decompress(#[source] std::io::Error),
@@ -88,7 +92,10 @@ impl Message {
             }
             Self::Heartbeat(heartbeat) => vec![frame(encode_heartbeat(heartbeat))],
             Self::Delta(delta) => encode_delta(delta, limits::FRAME_ENTRIES),
-            Self::Store(body) => vec![frame(Body::StoreMessage(body))],
+            Self::Store(body) => {
+                let message = api::PeerMessage::from(PeerMessage { peer: NodeId::default(), body });
+                vec![frame(Body::PeerMessage(message.encode_to_vec().into()))]
+            }
             Self::Wanted(wanted) => vec![frame(Body::Wanted(wanted))],
             Self::Renewal(Renewal { chain, scheme, signature }) => {
                 vec![frame(Body::Renewal(pb::Renewal { chain, scheme: scheme.into(), signature }))]
@@ -150,7 +157,9 @@ impl Decoder {
             }
             Body::Heartbeat(heartbeat) => Ok(Message::Heartbeat(decode_heartbeat(heartbeat))),
             Body::Delta(delta) => decode_delta(delta).map(Message::Delta),
-            Body::StoreMessage(body) => Ok(Message::Store(body)),
+            Body::PeerMessage(message) => {
+                Ok(Message::Store(PeerMessage::try_from(api::PeerMessage::decode(message)?)?.body))
+            }
             Body::Wanted(wanted) => Ok(Message::Wanted(wanted)),
             Body::Renewal(pb::Renewal { chain, scheme, signature }) => {
                 // No scheme has the number 0.

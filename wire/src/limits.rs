@@ -8,8 +8,20 @@ pub const FRAME_BYTES: usize = 1 << 20;
 pub const FRAME_ENTRIES: usize = 1 << 14;
 /// Bytes in one message from a store to another.
 pub const PEER_MESSAGE_BYTES: usize = 256 << 10;
-/// Such messages that may wait for one link, or for the store.
+/// Messages that may wait for one link.
 pub const PEER_MESSAGES: usize = 64;
+/// Bytes of one peer's messages that may wait for the store.
+pub const MAILBOX_BYTES: usize = 2 << 20;
+/// Requests to close a timestamp, or answers to them, in one message.
+pub const REQUESTS_PER_MESSAGE: usize = 1 << 12;
+/// Such requests that a node may have open with one leaseholder, and that one keeps waiting for a peer.
+pub const OPEN_REQUESTS: usize = 1 << 14;
+/// How long a leaseholder keeps one waiting for earlier writes and locks.
+pub const REQUEST_WAIT: Duration = Duration::from_secs(1);
+/// The least time between two messages of requests to one peer. With a timer's overshoot it is 1 ms.
+pub const REQUEST_PAUSE: Duration = Duration::from_micros(850);
+/// Replicas whose refusals a router remembers.
+pub const ROUTER_REPLICAS: usize = 1 << 14;
 /// Commands that may wait for a store to take them from its keeper, for each 64th of its ranges.
 pub const QUEUED_PROPOSALS: usize = 1 << 14;
 /// Bytes in one gRPC message.

@@ -1,14 +1,14 @@
 //! What a store tells its receiver about its replicas.
 
-use crate::{Lai, Promise, RangeId, Timestamp};
+use crate::{Lai, OldestLock, Promise, RangeId, Timestamp};
 
 /// What has changed among a store's replicas.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ReplicaReport {
     /// Replicas that can no longer serve. They are applied first.
     pub removed: Vec<RangeId>,
-    /// Each replica's applied LAI, and the closed timestamp that its commands carried.
-    pub replicas: Vec<(RangeId, Promise)>,
+    /// Each replica's applied LAI, the closed timestamp that its commands carried, and its oldest lock.
+    pub replicas: Vec<(RangeId, Promise, Option<Box<OldestLock>>)>,
     /// Promises that the store's copy of the table has kept, and the sidecar's may not have.
     pub promises: Vec<(RangeId, Promise)>,
     /// For the metrics.
@@ -37,6 +37,20 @@ pub struct RefusalCounts {
     pub no_replica: u64,
     pub leaseholder_only: u64,
     pub clock_not_trusted: u64,
+    pub locked: u64,
+}
+
+impl RefusalCounts {
+    /// The outcomes, as metrics name them.
+    pub const NAMES: [&str; 6] =
+        ["not_closed", "behind", "no_replica", "leaseholder_only", "clock_not_trusted", "locked"];
+
+    /// In the order of [`NAMES`](Self::NAMES).
+    pub fn by_outcome(self) -> [u64; 6] {
+        let Self { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted, locked } =
+            self;
+        [not_closed, behind, no_replica, leaseholder_only, clock_not_trusted, locked]
+    }
 }
 
 /// Writes for the auditor.

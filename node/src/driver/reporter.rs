@@ -77,7 +77,7 @@ impl Reporter {
     fn describe(&self, Visit { range, replica: id }: Visit, report: &mut ReplicaReport) {
         self.node.with_replica(id, |replica| {
             let Some(applied) = replica.take_report() else { return };
-            report.replicas.push((range, applied));
+            report.replicas.push((range, applied, self.node.table.oldest_lock(id).map(Box::new)));
             // Under the replica's lock, the table has applied that LAI and no later one.
             let closed = self.node.table.closed(id).filter(|&closed| closed > applied.closed);
             report.promises.extend(closed.map(|closed| (range, Promise { closed, ..applied })));

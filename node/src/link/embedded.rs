@@ -87,12 +87,13 @@ impl Conversation for InProcess {
         driver.borrow_mut().attach();
         *node.0.explainer.lock() = Some(Arc::new(self.embedding.explainer()));
         // Each yields after a message, so that the other end of the queue gets its turn.
-        let sending = outgoing_messages(node).for_each(|message| {
+        let sending = outgoing_messages(node, driver).for_each(|message| {
             self.embedding.send(message);
             yield_now()
         });
         let receiving = self.embedding.messages().for_each(|message| {
-            driver.borrow_mut().handle_message(message);
+            let reply = driver.borrow_mut().handle_message(message);
+            reply.into_iter().for_each(|reply| self.embedding.send(reply));
             yield_now()
         });
         tokio::select! {

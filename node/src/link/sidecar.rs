@@ -16,12 +16,15 @@ use closedts_receiver::BadDelta;
 use closedts_wire::{
     Identity, RangeId,
     api::{
-        self, MalformedUpdate, node_client::NodeClient, receiver_client::ReceiverClient,
-        sender_client::SenderClient,
+        self, MalformedMessage, MalformedUpdate, node_client::NodeClient,
+        receiver_client::ReceiverClient, sender_client::SenderClient,
     },
     grpc, limits,
 };
-use tokio::sync::{Notify, mpsc};
+use tokio::{
+    sync::{Notify, mpsc},
+    task::yield_now,
+};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{
     Code, Streaming,
@@ -67,6 +70,8 @@ enum Failure {
     #[error(transparent)]
     Malformed(#[from] MalformedUpdate),
     #[error(transparent)]
+    MalformedMessage(#[from] MalformedMessage),
+    #[error(transparent)]
     BadDelta(#[from] BadDelta),
 }
 
@@ -90,7 +95,9 @@ impl Conversation for Sidecar {
             ReceiverClient::new(channel.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
         let mut client = NodeClient::new(channel.clone());
         let (relayed, outgoing) = mpsc::channel(1);
-        let messages = client.relay(ReceiverStream::new(outgoing)).await?;
+        let answers_requests = api::PeerMessage { answers_requests: true, ..Default::default() };
+        let outgoing = tokio_stream::once(answers_requests).chain(ReceiverStream::new(outgoing));
+        let messages = client.relay(outgoing).await?;
         let (replies, outgoing) = mpsc::channel(1);
         let ticks = SenderClient::new(channel).publish(ReceiverStream::new(outgoing)).await?;
         let (reports, outgoing) = mpsc::channel(1);
@@ -110,8 +117,8 @@ impl Conversation for Sidecar {
         tokio::select! {
             biased;
             failed = attach_call.compare_clocks(driver) => failed,
-            failed = take_messages(driver, messages.into_inner()) => failed,
-            failed = send_messages(node, relayed) => failed,
+            failed = take_messages(driver, messages.into_inner(), &relayed) => failed,
+            failed = send_messages(node, driver, &relayed) => failed,
             failed = answer_ticks(driver, ticks.into_inner(), replies, &may_report) => failed,
             failed = copy_table(driver, updates.into_inner()) => failed,
             failed = take_requests(driver, acks.into_inner(), &may_report) => failed,
@@ -271,9 +278,10 @@ async fn take_requests(
 
 async fn send_messages(
     node: &Node,
-    relayed: mpsc::Sender<api::PeerMessage>,
+    driver: &RefCell<Driver>,
+    relayed: &mpsc::Sender<api::PeerMessage>,
 ) -> Result<Infallible, Failure> {
-    let mut messages = pin!(outgoing_messages(node));
+    let mut messages = pin!(outgoing_messages(node, driver));
     loop {
         let message = messages.next().await.ok_or(Failure::Ended)?;
         // If the call has ended, the next read says why.
@@ -284,10 +292,16 @@ async fn send_messages(
 async fn take_messages(
     driver: &RefCell<Driver>,
     mut messages: Streaming<api::PeerMessage>,
+    relayed: &mpsc::Sender<api::PeerMessage>,
 ) -> Result<Infallible, Failure> {
     loop {
-        let message = next(&mut messages).await?;
-        driver.borrow_mut().handle_message(message.into());
+        let message = next(&mut messages).await?.try_into()?;
+        let reply = driver.borrow_mut().handle_message(message);
+        if let Some(reply) = reply {
+            _ = relayed.send(reply.into()).await;
+        }
+        // Or a flood of requests would keep the ticks from their turn.
+        yield_now().await;
     }
 }
 

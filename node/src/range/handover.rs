@@ -45,7 +45,9 @@ impl Range {
             let floor = match replica.lease_state() {
                 LeaseState::NeverLeased | LeaseState::HeldByOther => return None,
                 LeaseState::NotResumable => self.unresumed_floor(replica),
-                LeaseState::Held | LeaseState::Surrendered => replica.surrender_lease(self.queue()),
+                LeaseState::Held | LeaseState::Surrendered => {
+                    replica.surrender_lease(self.served(), self.queue())
+                }
             };
             // Under the lock, the last reading covers every write's local timestamp, and no fenced one.
             let (sequence, clock) = (replica.lease_sequence(), self.node.clock.last());
@@ -86,7 +88,7 @@ impl Range {
             _ => None,
         };
         if declined == Some(sequence) && replica.lease_state() == LeaseState::Held {
-            replica.surrender_lease(self.queue());
+            replica.surrender_lease(self.served(), self.queue());
         }
         self.node.keeper.nudge(self.id)
     }

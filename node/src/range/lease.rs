@@ -187,7 +187,7 @@ impl Range {
     }
 
     fn surrender(&self, replica: &mut Replica, to: Lease) -> Command {
-        let floor = replica.surrender_lease(self.queue());
+        let floor = replica.surrender_lease(self.served(), self.queue());
         self.new_lease(replica, to, floor, false)
     }
 

@@ -70,7 +70,7 @@ pub struct OwnState {
 /// A handle to this node's replica of a range. Each report takes the log index that it is true at,
 /// and must wait until a storage snapshot would see that index.
 #[derive(Clone, Debug)]
-pub struct OwnRange(Range);
+pub struct OwnRange(pub(crate) Range);
 
 /// A snapshot that is being installed. See [`Snapshot`].
 #[must_use = "the replica serves nothing until the snapshot is finished"]
@@ -170,6 +170,12 @@ impl OwnRange {
         });
     }
 
+    /// The last index that has been reported. A store with [`Locks`](crate::Locks) reads it before it asks
+    /// about a read, and serves that only from a storage snapshot with no later merge.
+    pub fn index(&self) -> Lai {
+        self.0.with_any(|replica| replica.applied().lai).unwrap_or_default()
+    }
+
     /// Call this before a snapshot starts to replace the replica's data.
     pub fn begin_snapshot(&self) -> OwnSnapshot {
         OwnSnapshot(self.0.begin_snapshot())
@@ -184,7 +190,7 @@ impl OwnRange {
 impl Range {
     /// Adopts the replica's state with a change, as a [`Command`](crate::Command) would have made it.
     #[inline]
-    fn amend(
+    pub(crate) fn amend(
         &self,
         replica: &mut Replica,
         index: Lai,
@@ -204,6 +210,14 @@ impl OwnRange {
     #[inline]
     pub fn write(&self, timestamp: Timestamp) -> Result<OwnWrite<'_>, Unavailable> {
         self.0.write(timestamp).map(OwnWrite)
+    }
+
+    /// See [`Range::resolve_locks`]. The entry applies only under the lease whose sequence this returns,
+    /// and like a write, not to a frozen range.
+    pub fn resolve_locks(&self) -> Result<u64, Unavailable> {
+        self.0.with_now(|replica, now| {
+            self.0.leads_anytime(replica, now).map(|()| replica.lease_sequence())
+        })
     }
 
     /// Stops closing and serving under this lease for good. The entry that starts the next lease
@@ -229,7 +243,8 @@ impl OwnRange {
             range.leads_anytime(replica, now)?;
             check_no_reshape(replica)?;
             // Under the lock, the last reading covers every write's local timestamp.
-            let floor = replica.begin_freeze(range.queue()).max(range.node.clock.last());
+            let floor =
+                replica.begin_freeze(range.served(), range.queue()).max(range.node.clock.last());
             Ok((Floor::from_log(floor), Submitted::new(range, replica, Timestamp::MAX, false)))
         })
     }
@@ -270,6 +285,7 @@ impl OwnRange {
         route(read: &Read) -> Route;
         check(read: &Read) -> Result<Timestamp, Refusal>;
         closed() -> Timestamp;
+        resolved() -> Timestamp;
         wait_blocking(read: &Read, deadline: Instant) -> Result<Timestamp, Refusal>;
         explain() -> Explanation;
         lease_status() -> Result<Timestamp, Unavailable>;

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use closedts_receiver::{Read, Refusal, Woken};
+use closedts_receiver::{Basis, Read, Refusal, Woken};
 use closedts_wire::{Explanation, Lai, NodeId, Timestamp};
 use futures_timer::Delay;
 use futures_util::FutureExt;
@@ -34,19 +34,19 @@ pub enum Route {
 }
 
 /// A read that the leaseholder has accepted. Every later write lands above it, and it waits for the
-/// earlier ones that it could see.
+/// earlier ones that it could see. It does not wait for locks: the store checks its keys for those.
 #[derive(Debug)]
 #[must_use = "the read may not be served until it is ready"]
 pub struct LeaseholderRead {
-    range: Range,
-    read: Read,
+    pub(crate) range: Range,
+    pub(crate) read: Read,
     /// The last LAI proposed when it was accepted. Later writes in its uncertainty interval are
     /// concurrent with it, so a busy range cannot starve it.
-    proposed: Lai,
+    pub(crate) proposed: Lai,
     lease_sequence: u64,
-    generation: u64,
-    accepted: Timestamp,
-    permit: Permit,
+    pub(crate) generation: u64,
+    pub(crate) accepted: Timestamp,
+    pub(crate) permit: Permit,
 }
 
 /// Proof that the leaseholder may serve a read, for [`Uncertainty::limits`](crate::Uncertainty::limits).
@@ -65,29 +65,27 @@ struct Waiting<'a> {
 impl Range {
     /// Says whether a read is served here as follower, here as leaseholder, or elsewhere.
     pub fn route(&self, read: &Read) -> Route {
-        let Err(follower) = self.check_uncounted(read) else {
-            return Route::Follower;
-        };
-        match self.with_now(|replica, now| self.accept(replica, read, now)) {
-            Ok(read) => Route::Leaseholder(read),
-            Err(leaseholder) => {
-                self.node.refusals.count(&follower);
-                Route::Redirect { follower, leaseholder }
-            }
-        }
+        self.route_by(read, Basis::Resolved)
     }
 
-    /// May this replica serve the read as a follower? If so, returns its closed timestamp.
-    /// A read that is served takes no lock and allocates nothing.
+    /// May this replica serve the read as a follower? If so, returns the newest timestamp that it can
+    /// serve. A read that is served takes no lock and allocates nothing.
     #[inline(always)]
     pub fn check(&self, read: &Read) -> Result<Timestamp, Refusal> {
-        self.check_uncounted(read).inspect_err(|refusal| self.node.refusals.count(refusal))
+        self.check_by(read, Basis::Resolved)
     }
 
-    /// The newest timestamp that this replica can serve as a follower.
+    /// The replica's closed timestamp. Unless the store has [`Locks`](crate::Locks), that is the newest
+    /// that it can serve as a follower.
     #[inline]
     pub fn closed(&self) -> Timestamp {
         self.node.table.closed(self.replica_id).unwrap_or_default()
+    }
+
+    /// The closed timestamp, or just below the oldest of the store's [`Locks`](crate::Locks) if that is lower.
+    #[inline]
+    pub fn resolved(&self) -> Timestamp {
+        self.node.table.servable(self.replica_id, Basis::Resolved).unwrap_or_default()
     }
 
     /// Why the replica has the closed timestamp that it has: the answer of `closedts explain`. It asks
@@ -99,7 +97,7 @@ impl Range {
             let why = error.map(|error| format!(": {error}")).unwrap_or_default();
             Explanation {
                 applied: self.standing().map(|standing| standing.applied),
-                closed: self.closed(),
+                closed: self.resolved(),
                 source: "-".into(),
                 cause: "no_transport".into(),
                 sentence: format!(
@@ -113,37 +111,80 @@ impl Range {
     /// Like [`check`](Self::check), but waits until the deadline for the read's timestamp to close.
     /// It is cancel-safe, and needs tokio's timer.
     pub async fn wait(&self, read: &Read, deadline: Instant) -> Result<Timestamp, Refusal> {
-        _ = tokio::time::timeout_at(deadline.into(), self.until_closed(read)).await;
-        self.check(read)
+        self.wait_by(read, deadline, Basis::Resolved).await
     }
 
     /// [`wait`](Self::wait), for a plain thread.
     pub fn wait_blocking(&self, read: &Read, deadline: Instant) -> Result<Timestamp, Refusal> {
-        block_on(self.until_closed(read), deadline);
-        self.check(read)
+        self.wait_blocking_by(read, deadline, Basis::Resolved)
+    }
+
+    pub(crate) fn route_by(&self, read: &Read, basis: Basis) -> Route {
+        let Err(follower) = self.check_uncounted(read, basis) else {
+            return Route::Follower;
+        };
+        match self.with_now(|replica, now| self.accept(replica, read, now)) {
+            Ok(read) => Route::Leaseholder(read),
+            Err(leaseholder) => {
+                self.node.refusals.count(&follower);
+                Route::Redirect { follower, leaseholder }
+            }
+        }
     }
 
     #[inline(always)]
-    fn check_uncounted(&self, read: &Read) -> Result<Timestamp, Refusal> {
-        self.node.check_clock(read)?;
-        self.node.table.check(self.replica_id, read)
+    pub(crate) fn check_by(&self, read: &Read, basis: Basis) -> Result<Timestamp, Refusal> {
+        self.check_uncounted(read, basis).inspect_err(|refusal| self.node.refusals.count(refusal))
     }
 
-    async fn until_closed(&self, read: &Read) {
+    pub(crate) async fn wait_by(
+        &self,
+        read: &Read,
+        deadline: Instant,
+        basis: Basis,
+    ) -> Result<Timestamp, Refusal> {
+        _ = tokio::time::timeout_at(deadline.into(), self.until_servable(read, basis)).await;
+        self.check_by(read, basis)
+    }
+
+    pub(crate) fn wait_blocking_by(
+        &self,
+        read: &Read,
+        deadline: Instant,
+        basis: Basis,
+    ) -> Result<Timestamp, Refusal> {
+        block_on(self.until_servable(read, basis), deadline);
+        self.check_by(read, basis)
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_uncounted(&self, read: &Read, basis: Basis) -> Result<Timestamp, Refusal> {
+        self.node.check_clock(read)?;
+        self.node.table.check(self.replica_id, read, basis)
+    }
+
+    /// The newest read that the store's own timestamp cache answers for. A floor that a command carries
+    /// must cover it, since that cache does not go with the keys.
+    pub(super) fn served(&self) -> Timestamp {
+        let served = self.node.served.get().map(|served| served.get(self.replica_id.index()));
+        served.map_or(Timestamp::NONE, |served| Timestamp(served.load(Relaxed)))
+    }
+
+    async fn until_servable(&self, read: &Read, basis: Basis) {
         // A clock that only awaits confirmation is likely to get it within the wait.
         let is_unconfirmed = || self.node.clock.with_timekeeper(|clock| clock.status().unconfirmed);
         while self.node.check_clock(read).is_err() && is_unconfirmed() {
             Delay::new(RECHECK).await;
         }
         if !matches!(
-            self.check_uncounted(read),
+            self.check_uncounted(read, basis),
             Err(Refusal::LeaseholderOnly | Refusal::ClockNotTrusted)
         ) {
-            self.node.table.wait(self.replica_id, read.limit()).await;
+            self.node.table.wait(self.replica_id, read.limit(), basis).await;
         }
     }
 
-    fn accept(
+    pub(crate) fn accept(
         &self,
         replica: &mut Replica,
         read: &Read,
@@ -164,10 +205,16 @@ impl Range {
         if lowest == Timestamp::MAX || has_bad_stamp(lowest) {
             return Err(Unavailable::ClockNotTrusted);
         }
+        match self.node.served.get() {
+            Some(served) => {
+                _ = served.get(self.replica_id.index()).fetch_max(read.timestamp.0, Relaxed)
+            }
+            None => replica.raise_floor(read.timestamp),
+        }
         Ok(LeaseholderRead {
             range: self.clone(),
             read: *read,
-            proposed: replica.accept_read(read),
+            proposed: replica.last_proposed_lai(),
             lease_sequence: replica.lease_sequence(),
             generation: replica.generation(),
             accepted: now,
@@ -192,7 +239,7 @@ impl LeaseholderRead {
             loop {
                 // It is swapped with the last one, so that neither is cloned or dropped under the lock.
                 let mut waker = Some(context.waker().clone());
-                match self.progress(Some((ticket, &mut waker))) {
+                match self.progress(Some((ticket, &mut waker)), |_| Some(self.permit)) {
                     Err(Unavailable::WritesInFlight) => ready!(recheck.poll_unpin(context)),
                     done => return Poll::Ready(done),
                 }
@@ -209,17 +256,23 @@ impl LeaseholderRead {
 
     /// [`ready`](Self::ready), for an event loop: fails with [`Unavailable::WritesInFlight`] until then.
     pub fn try_ready(&self) -> Result<Permit, Unavailable> {
-        self.progress(None)
+        self.progress(None, |_| Some(self.permit))
     }
 
-    fn progress(&self, waiter: Option<(u64, &mut Option<Waker>)>) -> Result<Permit, Unavailable> {
+    /// Once no write is in the way, `finish` gives the result, unless it has more to wait for.
+    pub(crate) fn progress<T>(
+        &self,
+        waiter: Option<(u64, &mut Option<Waker>)>,
+        finish: impl FnOnce(&Replica) -> Option<T>,
+    ) -> Result<T, Unavailable> {
         let mut woken_after_unlocking = Woken::default();
         self.range.with_now(|replica, now| {
             if replica.generation() != self.generation {
                 return Err(Unavailable::RangeChanged);
             }
-            if !replica.blocks_read(&self.read, self.proposed) {
-                return Ok(self.permit);
+            let awaits_writes = replica.blocks_read(&self.read, self.proposed);
+            if let Some(result) = (!awaits_writes).then(|| finish(replica)).flatten() {
+                return Ok(result);
             }
             // Those writes may never apply here, and another node can serve the read by now.
             if replica.lease_sequence() != self.lease_sequence {
@@ -229,7 +282,7 @@ impl LeaseholderRead {
                 return Err(Unavailable::NoLease);
             }
             // Such a write may be lost, and no tick finds that out before its timestamp is due to close.
-            if now >= self.accepted + RECHECK {
+            if awaits_writes && now >= self.accepted + RECHECK {
                 woken_after_unlocking = self.range.node.keeper.nudge(self.range.id);
             }
             // Under the same lock as the look above, so that no wake-up is lost in between.

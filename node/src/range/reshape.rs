@@ -48,7 +48,12 @@ impl Range {
         let command = self.with_now(|replica, now| {
             self.leads_anytime(replica, now)?;
             // Under the lock, the last reading covers every write's local timestamp.
-            Ok(replica.propose_freeze(left.shape, self.node.clock.last(), self.queue()))
+            Ok(replica.propose_freeze(
+                left.shape,
+                self.node.clock.last(),
+                self.served(),
+                self.queue(),
+            ))
         });
         self.watch_for_loss(command)
     }
@@ -108,6 +113,6 @@ impl Range {
         now: Timestamp,
     ) -> Result<Timestamp, Unavailable> {
         self.leads_anytime(replica, now)?;
-        Ok(replica.hold_at_floor(self.queue()))
+        Ok(replica.hold_at_floor(self.served(), self.queue()))
     }
 }

@@ -69,6 +69,17 @@ impl Range {
         })
     }
 
+    /// A command that commits, aborts or raises [locks](crate::Locks). It has no timestamp of its own, so
+    /// closing neither moves nor rejects it. It applies as [`Applied::Other`](crate::Applied::Other), and
+    /// the store then changes each of its locks that is still open in this range, and nothing else.
+    pub fn resolve_locks(&self) -> Result<Command, Unavailable> {
+        self.watch_for_loss(self.with_now(|replica, now| {
+            // A merge takes the right side's locks as they were at its freeze.
+            self.leads_anytime(replica, now)?;
+            Ok(replica.propose_resolving(self.id))
+        }))
+    }
+
     /// Like [`supersede`](Self::supersede), but gives the last proposal again if that is such a
     /// command. So a range whose log takes nothing does not pile them up.
     pub(crate) fn supersede_once(&self) -> Result<Command, Unavailable> {
@@ -102,6 +113,15 @@ impl Range {
     fn closing_limit(&self, replica: &Replica) -> Timestamp {
         let target = replica.policy().target(self.node.clock.last());
         target.min(self.node.expiration(replica.lease_kind()).previous())
+    }
+
+    /// For a command that closes nothing. Left at the last tick's floor, a busy lead range would always
+    /// have a write in flight there, and so trail its policy by a whole interval.
+    #[inline(always)]
+    pub(super) fn keep_up_with_lead(&self, replica: &mut Replica) {
+        if replica.policy().leads() {
+            replica.raise_floor(self.closing_limit(replica));
+        }
     }
 }
 
@@ -185,6 +205,9 @@ impl Write<'_> {
         let at = self.timestamp;
         self.end_evaluation(|range, replica, tracked| {
             let close_up_to = carry.then(|| range.closing_limit(replica));
+            if !carry {
+                range.keep_up_with_lead(replica);
+            }
             replica.propose_write(range.id, tracked, at, close_up_to, woken)
         })
     }

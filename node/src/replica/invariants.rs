@@ -4,7 +4,7 @@ use super::{Activity, FreezeState, LeaseState, NextVisit, Published, Replica};
 
 impl Replica {
     /// The first invariant that does not hold, if there is one.
-    pub(crate) fn broken_invariant(&self) -> Option<&'static str> {
+    pub(crate) fn broken_invariant(&self, has_locks: bool) -> Option<&'static str> {
         let idle = Activity::default();
         let Activity { evaluating, proposed, carried, snapshots, readers, .. } =
             self.activity.as_deref().unwrap_or(&idle);
@@ -36,8 +36,8 @@ impl Replica {
                 self.freeze != FreezeState::Proposed || !proposed.is_empty() || self.installing,
             ),
             (
-                "a read waits only while a write is unsettled",
-                readers.is_empty() || !evaluating.is_empty() || !proposed.is_empty(),
+                "a read waits only while a write is unsettled, or for a lock",
+                has_locks || readers.is_empty() || !evaluating.is_empty() || !proposed.is_empty(),
             ),
             (
                 "nothing is served while a snapshot is open",

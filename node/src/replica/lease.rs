@@ -80,9 +80,14 @@ impl Replica {
     }
 
     /// Stops using the lease for good. Returns the floor for the command that replaces it.
-    pub(crate) fn surrender_lease(&mut self, queue: QueueHandle<'_>) -> Timestamp {
+    pub(crate) fn surrender_lease(
+        &mut self,
+        served: Timestamp,
+        queue: QueueHandle<'_>,
+    ) -> Timestamp {
         debug_assert!(!self.is_held_by_other(), "`holder_or_start` would change its meaning");
         self.lease_state = LeaseState::Surrendered;
+        self.raise_floor(served);
         // Closing stops before the floor is read, so that the floor covers all that was ever closed.
         self.request_visit(queue);
         self.write_floor()
@@ -100,15 +105,17 @@ impl Replica {
         &mut self,
         left: Shape,
         time: Timestamp,
+        served: Timestamp,
         queue: QueueHandle<'_>,
     ) -> Command {
-        let freeze = Operation::Freeze { left, floor: self.begin_freeze(queue), time };
+        let freeze = Operation::Freeze { left, floor: self.begin_freeze(served, queue), time };
         self.propose(queue.visit.range, freeze, Timestamp::MAX, Timestamp::NONE)
     }
 
     /// Returns the floor for the freeze, which must be proposed under the same lock.
-    pub(crate) fn begin_freeze(&mut self, queue: QueueHandle<'_>) -> Timestamp {
+    pub(crate) fn begin_freeze(&mut self, served: Timestamp, queue: QueueHandle<'_>) -> Timestamp {
         self.freeze = FreezeState::Proposed;
+        self.raise_floor(served);
         // Closing stops before the floor is read, so that the floor covers all that was ever closed.
         self.request_visit(queue);
         self.write_floor()

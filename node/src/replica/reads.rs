@@ -1,4 +1,4 @@
-//! Leaseholder reads: later writes land above them, and they wait for earlier ones.
+//! Leaseholder reads, which wait for earlier writes.
 
 use std::{mem, task::Waker};
 
@@ -8,14 +8,8 @@ use closedts_wire::Lai;
 use super::{Activity, Replica};
 
 impl Replica {
-    /// Makes every later write land above the read. Returns the last LAI proposed before it.
-    pub(crate) fn accept_read(&mut self, read: &Read) -> Lai {
-        self.floor = self.floor.max(read.timestamp);
-        self.last_proposed_lai()
-    }
-
-    /// Whether an unsettled write could change what the read sees. `proposed_before` is what
-    /// [`accept_read`](Self::accept_read) returned.
+    /// Whether an unsettled write could change what the read sees. `proposed_before` is the last
+    /// LAI that was proposed before the read was accepted.
     pub(crate) fn blocks_read(&self, read: &Read, proposed_before: Lai) -> bool {
         self.activity.as_ref().is_some_and(|activity| {
             activity.evaluating.bound() <= read.timestamp

@@ -35,6 +35,12 @@ impl Replica {
         self.floor.max(self.policy().floor())
     }
 
+    /// Makes every write that starts later land above the timestamp.
+    #[inline]
+    pub(crate) fn raise_floor(&mut self, to: Timestamp) {
+        self.floor = self.floor.max(to);
+    }
+
     /// Starts a write at `wanted`, or at a timestamp of its own if that is not above the floor.
     #[inline(always)]
     pub(crate) fn start_write(
@@ -120,9 +126,19 @@ impl Replica {
         self.propose(range, Operation::Supersede, Timestamp::MAX, Timestamp::NONE)
     }
 
+    /// Like [`propose`](Self::propose), for a command that ends or raises locks. It holds nothing back.
+    pub(crate) fn propose_resolving(&mut self, range: RangeId) -> Command {
+        // To the library's state it is one that supersedes, so the stored format needs nothing new.
+        let command = self.propose(range, Operation::Supersede, Timestamp::MAX, Timestamp::NONE);
+        // But it has the store's data, so its LAI must not be given out again.
+        self.activity().proposed.back_mut().expect("it has just been proposed").supersedes = false;
+        command
+    }
+
     /// Returns the floor, and makes the range due as a write just above it would. Under the same
     /// lock, [propose](Self::propose) the command that holds closing back there.
-    pub(crate) fn hold_at_floor(&mut self, queue: QueueHandle<'_>) -> Timestamp {
+    pub(crate) fn hold_at_floor(&mut self, served: Timestamp, queue: QueueHandle<'_>) -> Timestamp {
+        self.raise_floor(served);
         self.reserve(Timestamp::NONE, queue).previous()
     }
 

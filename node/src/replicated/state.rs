@@ -56,7 +56,7 @@ pub enum Applied<'a> {
     Split(NewRange),
     /// Finish with [`Merge::absorb`], and take over the right side's keys.
     Merge(Merge<'a>),
-    /// Only the library's state changed.
+    /// Only the library's state changed. If the command [resolves locks](crate::Range::resolve_locks), do that.
     Other,
 }
 
@@ -141,6 +141,11 @@ impl RangeState {
     /// The applied LAI, and the closed timestamp that the applied commands carried.
     pub fn applied(&self) -> Promise {
         Promise { lai: self.lai, closed: self.closed }
+    }
+
+    /// Rises with each split, freeze and merge. See [`Range::generation`](crate::Range::generation).
+    pub fn generation(&self) -> u64 {
+        self.shape.generation
     }
 
     /// The latest lease, which may have expired.

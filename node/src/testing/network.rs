@@ -12,7 +12,8 @@ use std::{collections::VecDeque, time::Duration};
 use closedts_receiver::{Findings, Ingest, Receiver};
 use closedts_sender::Publisher;
 use closedts_wire::{
-    Interner, NodeId, PeerMessage, Settings, Sizes, Target, Tick, TickReply, Timestamp, api,
+    Declined, Interner, NodeId, PeerMessage, Settings, Sizes, Target, Tick, TickReply, Timestamp,
+    api,
     feed::{Consumer, Feeding, Subscription},
 };
 use prost::Message;
@@ -59,6 +60,8 @@ pub struct Host {
     /// To each host, this one included, while connected.
     streams: Vec<Option<Stream>>,
     attached: Option<Attachment>,
+    /// What its store has said in reply to other stores, and has yet to be taken.
+    replies: Vec<PeerMessage>,
 }
 
 /// What lasts as long as a store stays attached.
@@ -109,6 +112,7 @@ impl Network {
                 publisher: publisher_with(sizes),
                 streams: modes.iter().map(|_| None).collect(),
                 attached: None,
+                replies: Vec::new(),
             };
             let receiver = host.new_receiver(sizes);
             (host, receiver)
@@ -305,25 +309,37 @@ impl Network {
 
     /// Takes the messages that the host's store has for others. They are lost if it is detached.
     pub fn take_messages(&mut self, host: usize) -> Vec<PeerMessage> {
-        let Host { driver, attached, .. } = &mut self.hosts[host];
-        let batches = std::iter::repeat_with(|| driver.poll_messages());
-        batches
-            .take_while(|batch| !batch.is_empty())
-            .flatten()
-            .filter(|_| attached.is_some())
-            .collect()
+        let Host { driver, attached, replies, .. } = &mut self.hosts[host];
+        let mut messages = std::mem::take(replies);
+        messages.extend(driver.poll_messages());
+        while driver.has_messages() {
+            messages.extend(driver.poll_messages());
+        }
+        messages.retain(|_| attached.is_some());
+        messages
     }
 
-    /// Returns whether the message could reach its store.
+    /// Returns whether the message could reach its store. Requests that cannot are declined, as a
+    /// transport would.
     pub fn deliver_message(
         &mut self,
         from: usize,
         PeerMessage { peer, body }: PeerMessage,
     ) -> bool {
         let to = self.hosts.iter().position(|host| host.node.id() == peer);
-        let to = to.filter(|&to| self.is_connected(from, to) && self.hosts[to].attached.is_some());
-        let peer = self.hosts[from].node.id();
-        to.map(|to| self.hosts[to].driver.handle_message(PeerMessage { peer, body })).is_some()
+        let why = match to.filter(|&to| self.is_connected(from, to)) {
+            Some(to) if self.hosts[to].attached.is_some() => {
+                let message = PeerMessage { peer: self.hosts[from].node.id(), body };
+                let Host { driver, replies, .. } = &mut self.hosts[to];
+                replies.extend(driver.handle_message(message));
+                return true;
+            }
+            Some(_) => Declined::Unsupported,
+            None => Declined::Unreachable,
+        };
+        body.decline(why)
+            .and_then(|body| self.hosts[from].driver.handle_message(PeerMessage { peer, body }));
+        false
     }
 
     pub fn is_connected(&self, from: usize, to: usize) -> bool {

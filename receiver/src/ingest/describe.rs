@@ -83,6 +83,11 @@ impl Ingest {
         self.table.inspect(range, describe).unwrap_or_default()
     }
 
+    /// The connected node that leads the range, if any says so.
+    pub fn leader(&self, range: RangeId) -> Option<NodeId> {
+        crate::explain::leader(&self.origins(range)).map(|(sender, _)| sender)
+    }
+
     /// The range's promises that still move with their group.
     pub(crate) fn memberships(&self, range: RangeId) -> Vec<(NodeId, GroupId, Promise)> {
         let memberships = |claim: &Claim| {

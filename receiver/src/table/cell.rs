@@ -5,8 +5,9 @@ use closedts_wire::{Timestamp, sync::AtomicU64};
 use super::GroupSlot;
 
 const FOLLOWING_BITS: u32 = if cfg!(loom) { 3 } else { 16 };
-const VERSION_BITS: u32 = 32 - FOLLOWING_BITS;
-const SERIAL_SHIFT: u32 = FOLLOWING_BITS + VERSION_BITS;
+const VERSION_BITS: u32 = 31 - FOLLOWING_BITS;
+const HAD_LOCKS: u64 = 1 << 31;
+const SERIAL_SHIFT: u32 = 32;
 const FOLLOWING_MASK: u64 = (1 << FOLLOWING_BITS) - 1;
 const VERSION_MASK: u64 = ((1 << VERSION_BITS) - 1) << FOLLOWING_BITS;
 
@@ -22,9 +23,11 @@ pub(super) struct Cell {
     /// The newest usable timestamp that depends on no group. It only rises while a replica stays.
     settled: AtomicU64,
     /// ```text
-    /// 63            32 31        16 15          0
-    /// |    serial     |  version   |  following  |
+    /// 63         32     31      30       16 15          0
+    /// |   serial   | had locks |  version  |  following  |
     /// ```
+    ///
+    /// Only a replica that has had locks has anything in the table's `locks`, so no other looks there.
     ///
     /// The serial counts removed replicas, and never wraps. The version counts changes of the
     /// [`Following`], and may wrap. A reader then finds the same word twice although the range left
@@ -87,11 +90,27 @@ impl Cell {
         &self,
         is_wanted: impl FnOnce(u32) -> bool,
         group_closed: impl Fn(GroupSlot) -> Timestamp,
+        below_locks: impl FnOnce() -> Timestamp,
     ) -> Option<Timestamp> {
         let word = self.word();
         let group = word.group().filter(|_| is_wanted(word.serial()))?;
-        let closed = group_closed(group).max(self.settled());
-        (self.word() == word).then_some(closed)
+        let mut servable = group_closed(group).max(self.settled());
+        // The locks second: one counts before its LAI does, so what was closed above cannot have passed it.
+        if word.0 & HAD_LOCKS != 0 {
+            servable = servable.min(below_locks());
+        }
+        (self.word() == word).then_some(servable)
+    }
+
+    #[inline]
+    pub(super) fn has_had_locks(&self) -> bool {
+        self.word().0 & HAD_LOCKS != 0
+    }
+
+    /// Call this after the first lock is stored.
+    #[inline]
+    pub(super) fn note_locks(&self) {
+        self.word.store(self.word.load(Relaxed) | HAD_LOCKS, Release);
     }
 
     /// The group that this serial's replica follows and its settled timestamp, unless the entry must
@@ -151,7 +170,9 @@ impl Cell {
         if old.following() != following {
             let serial = old.serial() + u32::from(following == Following::ABSENT);
             let version = old.0.wrapping_add(1 << FOLLOWING_BITS) & VERSION_MASK;
-            self.word.store(u64::from(serial) << SERIAL_SHIFT | version | following.0, Release);
+            let had_locks = if serial == old.serial() { old.0 & HAD_LOCKS } else { 0 };
+            let word = u64::from(serial) << SERIAL_SHIFT | had_locks | version | following.0;
+            self.word.store(word, Release);
         }
     }
 
@@ -180,7 +201,7 @@ mod tests {
         let groups = [1, 2].map(GroupSlot).into_iter().cycle().take(3 << VERSION_BITS);
         groups.for_each(|group| cell.follow(Following::group(group)));
         assert_eq!(
-            cell.read(|serial| serial == 0, |group| Timestamp(group.0.into())),
+            cell.read(|serial| serial == 0, |group| Timestamp(group.0.into()), || Timestamp::NONE),
             Some(Timestamp(2))
         );
     }

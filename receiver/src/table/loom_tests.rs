@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use closedts_wire::{Delta, GroupDelta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp};
+use closedts_wire::{
+    Delta, GroupDelta, GroupId, Lai, NodeId, OldestLock, Promise, RangeId, Timestamp,
+};
 use loom::thread;
 
-use crate::{Ingest, ReplicaId, Table};
+use crate::{Basis, Ingest, ReplicaId, Table};
 
 const RANGE: RangeId = RangeId(7);
 const SENDER: NodeId = NodeId(1);
@@ -108,7 +110,7 @@ fn a_hint_never_leads_to_the_range_that_takes_its_slot() {
             assert_eq!(ingest.table().report(RangeId(8), other).unwrap().index(), replica.index());
         },
         // Without the index, whose locks loom does not know.
-        |table, _| assert!(table.published_by_hint(RANGE) <= Some(Timestamp(100))),
+        |table, _| assert!(table.published_by_hint(RANGE, Basis::Resolved) <= Some(Timestamp(100))),
     );
 }
 
@@ -118,8 +120,50 @@ fn a_waiter_never_misses_its_tick() {
         |ingest, _| _ = ingest.handle_delta(SENDER, tick(200, None)).unwrap(),
         |table, replica| {
             // A lost wake-up is a deadlock, which loom reports.
-            loom::future::block_on(table.wait(replica, Timestamp(200)));
+            loom::future::block_on(table.wait(replica, Timestamp(200), Basis::Resolved));
             assert_eq!(table.closed(replica), Some(Timestamp(200)));
+        },
+    );
+}
+
+fn lock_at(timestamp: u64) -> Option<OldestLock> {
+    Some(OldestLock { timestamp: Timestamp(timestamp), ..OldestLock::UNKNOWN })
+}
+
+fn lock_and_close(ingest: &mut Ingest, replica: ReplicaId) {
+    ingest.table().set_oldest_lock(replica, lock_at(150));
+    ingest.table().apply(replica, Promise { lai: Lai(6), closed: Timestamp(200) });
+}
+
+fn is_below_the_lock(table: &Table, replica: ReplicaId) {
+    assert!(table.servable(replica, Basis::Resolved) < Some(Timestamp(150)));
+}
+
+#[test]
+fn resolved_never_passes_a_replicas_first_lock() {
+    race(lock_and_close, is_below_the_lock);
+}
+
+#[test]
+fn resolved_never_passes_a_later_lock() {
+    race(
+        |ingest, replica| {
+            ingest.table().set_oldest_lock(replica, lock_at(300));
+            lock_and_close(ingest, replica);
+        },
+        is_below_the_lock,
+    );
+}
+
+#[test]
+fn resolved_waiter_never_misses_the_end_of_a_lock() {
+    race(
+        |ingest, replica| {
+            ingest.table().set_oldest_lock(replica, lock_at(50));
+            ingest.table().set_oldest_lock(replica, None);
+        },
+        |table, replica| {
+            assert!(loom::future::block_on(table.wait(replica, Timestamp(100), Basis::Resolved)));
         },
     );
 }

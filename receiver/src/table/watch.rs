@@ -1,4 +1,4 @@
-//! The lowest closed timestamp over a set of ranges, as it rises.
+//! The lowest timestamp that a set of ranges can serve, as it rises.
 //!
 //! A watch sorts its ranges into those that only follow a group, and stragglers. An item then costs
 //! a look at each group and each straggler. The watch is listed in each range's entry, which tells
@@ -18,7 +18,7 @@ use futures_util::{Stream, stream, task::AtomicWaker};
 use parking_lot::Mutex;
 
 use super::{Entry, GroupSlot, ReplicaId, Table};
-use crate::Woken;
+use crate::{Basis, Woken};
 
 /// A watched range has no replica here, has begun a snapshot, or has taken part in a split or a
 /// merge. Find the keys' ranges again, catch up from storage, and watch those.
@@ -40,6 +40,7 @@ pub(super) struct Inbox {
 
 struct Watch {
     table: Arc<Table>,
+    basis: Basis,
     inbox: Arc<Inbox>,
     members: Vec<Member>,
     /// The positions of the members whose closed timestamp is their group's.
@@ -58,14 +59,16 @@ struct Member {
 }
 
 impl Table {
-    /// The lowest closed timestamp over the ranges, each time that it rises. A slow reader gets
+    /// The lowest timestamp that the ranges can serve, each time that it rises. A slow reader gets
     /// the newest. A watch of no ranges ends at once.
     pub fn watch(
         self: &Arc<Self>,
         ranges: &[RangeId],
+        basis: Basis,
     ) -> impl Stream<Item = Result<Timestamp, WatchEnded>> + use<> {
         let mut watch = Watch {
             table: self.clone(),
+            basis,
             inbox: Arc::default(),
             members: Vec::with_capacity(ranges.len()),
             groups: BTreeMap::new(),
@@ -86,10 +89,12 @@ impl Table {
         woken
     }
 
-    /// The group that alone gives the replica its closed timestamp, if there is one.
-    fn sole_group(&self, replica: ReplicaId) -> Option<GroupSlot> {
+    /// The group that alone gives the replica its timestamp, if there is one.
+    fn sole_group(&self, replica: ReplicaId, basis: Basis) -> Option<GroupSlot> {
         let (group, settled) = self.cells.peek(replica.slot)?.group_and_settled(replica.serial)?;
-        (group != GroupSlot::NONE && settled <= self.group_closed(group)).then_some(group)
+        let is_unlocked = self.below_locks(replica.slot, basis) == Timestamp::MAX;
+        (is_unlocked && group != GroupSlot::NONE && settled <= self.group_closed(group))
+            .then_some(group)
     }
 }
 
@@ -160,16 +165,16 @@ impl Watch {
                 return Some(lowest);
             }
             for (_, replica) in bounds.into_iter().filter(|&(closed, _)| closed <= self.last) {
-                self.table.wait(replica, self.last.next()).await;
+                self.table.wait(replica, self.last.next(), self.basis).await;
             }
         }
         None
     }
 
-    /// The closed timestamp of each straggler, and of each group with one of its members.
+    /// The timestamp of each straggler, and of each group with one of its members.
     async fn bounds(&mut self) -> Vec<(Timestamp, ReplicaId)> {
-        // The groups first. A member that leaves says so before its group's timestamp moves, so one
-        // that is not among the changed ones afterwards was promised what was read here.
+        // The groups first. A member that leaves or gets a lock says so before its group's timestamp
+        // passes that, so one that is not among the changed ones afterwards can serve what was read here.
         let groups: Vec<_> =
             self.groups.keys().map(|&group| (group, self.table.group_closed(group))).collect();
         let changed = mem::take(&mut *self.inbox.changed.lock());
@@ -185,7 +190,7 @@ impl Watch {
         let mut bounds: Vec<_> = groups.collect();
         for (count, position) in (1..).zip(mem::take(&mut self.stragglers) | changed) {
             let replica = self.members[position as usize].replica;
-            bounds.push((self.table.closed(replica).unwrap_or_default(), replica));
+            bounds.push((self.table.servable(replica, self.basis).unwrap_or_default(), replica));
             self.sort(position);
             // A sender's reconnection makes stragglers of all its ranges at once.
             if count % RANGES_PER_POLL == 0 {
@@ -197,7 +202,7 @@ impl Watch {
 
     fn sort(&mut self, position: u32) {
         let member = &mut self.members[position as usize];
-        match self.table.sole_group(member.replica) {
+        match self.table.sole_group(member.replica, self.basis) {
             Some(group) => {
                 member.group = group;
                 self.groups.entry(group).or_default().insert(position)

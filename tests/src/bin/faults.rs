@@ -3,7 +3,11 @@
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
-use closedts_tests::faults::{self, deployment::Plan, measure};
+use closedts_tests::faults::{
+    self,
+    deployment::Plan,
+    measure::{self, Measured},
+};
 
 /// Runs the reference store on loopback.
 #[derive(Parser)]
@@ -45,8 +49,10 @@ fn main() -> ExitCode {
             );
         }
         Command::Latency(plan) => {
-            for (read, [p50, p99]) in measure::read_latencies(&plan, Duration::from_millis(50)) {
-                println!("p50 {p50:>8.2?}  p99 {p99:>8.2?}  {read}");
+            for Measured { read, latency, staleness } in
+                measure::read_latencies(&plan, Duration::from_millis(50))
+            {
+                println!("{read}: latency {latency:.2?}, staleness {staleness:.2?} (p50, p99)");
             }
         }
     }

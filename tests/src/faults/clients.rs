@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use super::{
+    bank::is_account,
     checker::{History, Outcome, Read, Version, Write},
     deployment::CLOCK_SPREAD_MS,
 };
@@ -68,7 +69,9 @@ impl<'a> Worker<'a> {
         let (node, key, began) = (self.any_node(), any_key(&mut self.rng), Instant::now());
         let own_clock = Timestamp::wall()
             .offset(self.rng.random_range(-CLOCK_SPREAD_MS..=CLOCK_SPREAD_MS) * MS);
-        let request = match self.rng.random_range(0..20) {
+        let request = match self.rng.random_range(0..23) {
+            20..22 => Request::Get { key, at: ReadTime::OnRequest(None) },
+            22 => Request::Get { key, at: ReadTime::OnRequest(Some(own_clock)) },
             0 => Request::Get { key, at: ReadTime::Now },
             1..4 => Request::Get { key, at: ReadTime::Transaction(own_clock) },
             4..10 => Request::Get {
@@ -98,7 +101,7 @@ impl<'a> Worker<'a> {
             return None;
         };
         let (keys, asked_at, wants_present) = match request {
-            Request::Get { key, at: ReadTime::AsOf(asked) } => {
+            Request::Get { key, at: ReadTime::AsOf(asked) | ReadTime::OnRequest(Some(asked)) } => {
                 (key.clone()..key + "\0", asked, false)
             }
             Request::Get { key, .. } => (key.clone()..key + "\0", at, true),
@@ -109,7 +112,7 @@ impl<'a> Worker<'a> {
             node: node.0,
             keys,
             timestamp: asked_at.0,
-            rows: rows.into_iter().map(version).collect(),
+            rows: rows.into_iter().filter(|row| !is_account(&row.key)).map(version).collect(),
             began,
             wants_present,
             by_follower: served_as == Role::Follower,

@@ -24,7 +24,7 @@ use crate::{
 
 /// The stores are told 100 ms, so every clock here, the clients' too, is within the bound of every other.
 pub const CLOCK_SPREAD_MS: i64 = 45;
-const CLIENT_TIMEOUT: Duration = Duration::from_millis(1500);
+pub const CLIENT_TIMEOUT: Duration = Duration::from_millis(1500);
 const SIDECAR_SETTINGS: &str = "interval = \"20ms\"\nmax_clock_offset = \"100ms\"\n\
                                 [policies.regional]\nlag = \"100ms\"\n[policies.global]\nlead = \"auto\"";
 
@@ -51,7 +51,7 @@ pub struct Plan {
     /// Put no closed timestamps on commands
     #[arg(long)]
     pub side_transport_only: bool,
-    /// Make the stores skip follower-check or uncertainty-retry
+    /// Make the stores skip follower-check, uncertainty-retry or locks
     #[arg(long)]
     pub skip: Option<String>,
     /// Step wall clocks under the processes with faketime, the sidecars' too
@@ -80,7 +80,7 @@ pub struct Deployment {
     pub side: Mesh,
     /// The address at which each node reaches each node.
     pub routes: Vec<Vec<SocketAddr>>,
-    addresses: Vec<SocketAddr>,
+    pub addresses: Vec<SocketAddr>,
     plan: Plan,
 }
 

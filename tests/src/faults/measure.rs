@@ -65,9 +65,16 @@ fn count_writes(deployment: &Deployment, length: Duration) -> usize {
     })
 }
 
-/// The median and the 99th percentile of each kind of read, for a client in node 2's region while
-/// node 1 holds the leases.
-pub fn read_latencies(plan: &Plan, round_trip: Duration) -> Vec<(&'static str, [Duration; 2])> {
+/// The median and the 99th percentile of one kind of read.
+pub struct Measured {
+    pub read: &'static str,
+    pub latency: [Duration; 2],
+    /// How long before the read began its timestamp was.
+    pub staleness: [Duration; 2],
+}
+
+/// For a client in node 2's region, while node 1 holds the leases.
+pub fn read_latencies(plan: &Plan, round_trip: Duration) -> Vec<Measured> {
     let deployment = Deployment::start(plan);
     for key in ["key", "global/key"] {
         move_lease(&deployment, key, NodeId(1));
@@ -76,31 +83,42 @@ pub fn read_latencies(plan: &Plan, round_trip: Duration) -> Vec<(&'static str, [
     for mesh in [&deployment.raft, &deployment.side] {
         mesh.set(|_, _| Conditions { delay: round_trip / 2, ..Conditions::default() });
     }
+    // The automatic lead follows the distance.
+    thread::sleep(Duration::from_secs(5));
     let mut client = Client::new(&deployment.routes[1], PATIENCE);
-    let mut time = |node, key: &str, at: fn() -> ReadTime| {
-        let mut by_follower = 0;
-        let mut sample = |_| {
+    let mut measure = |read, node, request: fn() -> Request| {
+        let sample = |_| {
             // Spreads the reads over the ticks.
             thread::sleep(Duration::from_millis(7));
-            let start = Instant::now();
-            let answer =
-                client.follow(NodeId(node), &Request::Get { key: key.into(), at: at() }).unwrap().1;
-            let Response::Rows { served_as, .. } = answer else { panic!("{answer:?}") };
-            by_follower += usize::from(served_as == Role::Follower);
-            start.elapsed()
+            let (start, began) = (Instant::now(), Timestamp::wall());
+            let answer = client.follow(NodeId(node), &request()).unwrap().1;
+            let Response::Rows { served_as, at, .. } = answer else { panic!("{answer:?}") };
+            assert_eq!(served_as == Role::Follower, node == 2, "{read}");
+            (start.elapsed(), began.since(at))
         };
-        let mut times: Vec<_> = (0..SAMPLES).map(&mut sample).collect();
-        assert_eq!(by_follower > 0, node == 2);
-        times.sort();
-        [times[SAMPLES / 2], times[SAMPLES * 99 / 100 - 1]]
+        let (latency, staleness) = (0..SAMPLES).map(sample).unzip();
+        Measured { read, latency: percentiles(latency), staleness: percentiles(staleness) }
     };
-    let (present, past) = (
-        || ReadTime::Transaction(Timestamp::wall()),
-        || ReadTime::AsOf(Timestamp::wall() - Duration::from_millis(300)),
-    );
+    fn get(key: &str, at: ReadTime) -> Request {
+        Request::Get { key: key.into(), at }
+    }
+    let scan =
+        || Request::Scan { start: "key".into(), end: "key0".into(), max_staleness: PATIENCE };
     vec![
-        ("present time, from the leaseholder", time(1, "key", present)),
-        ("300 ms ago, from the nearest follower", time(2, "key", past)),
-        ("present time, from the nearest follower of a lead range", time(2, "global/key", present)),
+        measure("the present, from the leaseholder", 1, || {
+            get("key", ReadTime::Transaction(Timestamp::wall()))
+        }),
+        measure("bounded staleness, from the follower", 2, scan),
+        measure("the present, from the follower on request", 2, || {
+            get("key", ReadTime::OnRequest(None))
+        }),
+        measure("the present, from the follower of a lead range", 2, || {
+            get("global/key", ReadTime::Transaction(Timestamp::wall()))
+        }),
     ]
+}
+
+fn percentiles(mut samples: Vec<Duration>) -> [Duration; 2] {
+    samples.sort();
+    [samples[SAMPLES / 2], samples[SAMPLES * 99 / 100 - 1]]
 }

@@ -75,8 +75,12 @@ pub fn watch_calls() {
         let store = connect(sidecar).await;
         let open = async |call: u64| {
             let range_ids = (1 + call * 9000..).take(100_000).collect();
-            let mut watermarks =
-                store.receiver().watch(api::WatchRequest { range_ids }).await.unwrap().into_inner();
+            let mut watermarks = store
+                .receiver()
+                .watch(api::WatchRequest { range_ids, ..Default::default() })
+                .await
+                .unwrap()
+                .into_inner();
             watermarks.message().await.unwrap();
             watermarks
         };
@@ -198,8 +202,11 @@ impl Scene {
         let (renews, longest_wait) = (Arc::new(AtomicBool::new(true)), Arc::default());
         RUNTIME.spawn(answer_ticks(publish, renews.clone()));
         has_every_range(&sidecars[0], ranges);
-        let watch =
-            block_on(store.receiver().watch(api::WatchRequest { range_ids: vec![UNRELATED] }));
+        let watch = block_on(
+            store
+                .receiver()
+                .watch(api::WatchRequest { range_ids: vec![UNRELATED], ..Default::default() }),
+        );
         RUNTIME.spawn(time_watermarks(watch.unwrap().into_inner(), Arc::clone(&longest_wait)));
         Self { sidecars, renews, longest_wait, _report: report }
     }

@@ -59,7 +59,9 @@ pub fn waiters() {
     let wait = |_| {
         let (mut receiver, wait) = (store.receiver(), limits::WAIT.try_into().ok());
         RUNTIME.spawn(async move {
-            receiver.check(api::CheckRequest { reads: vec![read(7, 1)], wait }).await
+            receiver
+                .check(api::CheckRequest { reads: vec![read(7, 1)], wait, ..Default::default() })
+                .await
         })
     };
     let mut calls: FuturesUnordered<_> = (0..=limits::WAITERS).map(wait).collect();

@@ -5,7 +5,9 @@ use closedts_node::{
 };
 use rand::RngExt;
 
-use super::{Data, KEYS, LogEntry, MAX_OFFSET, Put, World, clocks::ClockFaults, take_any};
+use super::{
+    Data, KEYS, LogEntry, MAX_OFFSET, Put, World, clocks::ClockFaults, take_any, transactions::Step,
+};
 
 const MAX_READERS: usize = 4;
 
@@ -13,6 +15,8 @@ pub struct Evaluating {
     write: Write<'static>,
     key: usize,
     moved: bool,
+    /// Whose lock it takes, if it takes one.
+    transaction: Option<usize>,
 }
 
 /// A write that has applied, and is waiting out its timestamp.
@@ -46,6 +50,22 @@ impl World {
         self.write(host, key, self.node(host).clock().now() - age);
     }
 
+    pub(super) fn start_lock(&mut self, key: usize, transaction: usize) {
+        let Some(host) = self.leaseholder_of(key) else { return };
+        let at = self.node(host).clock().now() - self.millis(0..=1000);
+        if let Some(write) = self
+            .replica_with(host, key)
+            .and_then(|(range, _)| Some(range.write(at).ok()?.into_owned()))
+        {
+            self.stores[host].evaluating.push(Evaluating {
+                write,
+                key,
+                moved: false,
+                transaction: Some(transaction),
+            });
+        }
+    }
+
     /// A key, and usually its leaseholder.
     fn any_target(&mut self, host: usize) -> (usize, usize) {
         match self.any_leaseholder().filter(|_| self.rng.random_ratio(2, 3)) {
@@ -56,7 +76,9 @@ impl World {
 
     fn write(&mut self, host: usize, key: usize, timestamp: Timestamp) {
         let Some((range, data)) = self.replica_with(host, key) else { return };
-        if let Ok(mut write) = range.write(timestamp) {
+        if let Ok(mut write) = range.write(timestamp)
+            && (!self.has_own_caches || write.move_above(self.stores[host].cache[key]).is_ok())
+        {
             let newest =
                 self.oracle.versions(key, data.writes[key]).iter().map(|v| v.timestamp).max();
             if let Some(newest) =
@@ -70,14 +92,19 @@ impl World {
             // a write that was moved past it.
             let moved =
                 write.was_moved() && range.lease_status().is_ok_and(|end| write.timestamp() < end);
-            self.stores[host].evaluating.push(Evaluating { write: write.into_owned(), key, moved });
+            self.stores[host].evaluating.push(Evaluating {
+                write: write.into_owned(),
+                key,
+                moved,
+                transaction: None,
+            });
         }
     }
 
     pub(super) fn finish_write(&mut self, any: usize) {
         self.acknowledge(any);
         let host = self.busy_host(|store| !store.evaluating.is_empty());
-        let Some(Evaluating { write, key, moved }) =
+        let Some(Evaluating { write, key, moved, transaction }) =
             take_any(&mut self.rng, &mut self.stores[host].evaluating)
         else {
             return;
@@ -86,6 +113,12 @@ impl World {
             return self.count("write dropped");
         }
         let local_timestamp = write.local_timestamp();
+        if let Some(transaction) = transaction {
+            let step = Step::lock(transaction, write.timestamp(), local_timestamp);
+            let proposed =
+                if self.carry_closed { write.propose() } else { write.propose_without_closing() };
+            return proposed.iter().for_each(|command| self.propose_step(host, command, key, step));
+        }
         if self.rng.random() {
             let (keeper, put) =
                 (self.keeping(host).keeper.clone(), Put { key, local_timestamp, moved });
@@ -171,6 +204,8 @@ impl World {
             match range.route(&reader.uncertainty.read_at(reader.timestamp)) {
                 Route::Follower => return self.evaluate(reader, &data, None),
                 Route::Leaseholder(accepted) => {
+                    let cached = &mut self.stores[host].cache[reader.key];
+                    *cached = reader.timestamp.max(*cached);
                     if reader.stays && self.is_beyond_help(host) {
                         reader.must_see = Timestamp::NONE;
                     }

@@ -57,7 +57,7 @@ impl World {
             for (id, data) in &self.latest {
                 let holder = &self.stores[data.state.lease().unwrap().holder().0 as usize];
                 let fresh = healed.offset(self.network.offsets[holder.replicas[id].policy].1);
-                let closed = self.stores[host].replicas[id].range.closed();
+                let closed = self.stores[host].replicas[id].range.resolved();
                 assert!(
                     closed >= fresh,
                     "range {id} on node {host} is stuck at {closed}, below {fresh}"
@@ -98,6 +98,7 @@ impl World {
         if !done {
             return false;
         }
+        done &= self.end_transactions();
         for host in hosts {
             self.tend_ranges(host);
             self.forget_settled(host);
@@ -128,6 +129,7 @@ impl World {
     fn tend_ranges(&mut self, host: usize) {
         for data in self.latest.values().cloned().collect::<Vec<_>>() {
             let range = self.stores[host].replicas[&data.state.id()].range.clone();
+            self.set_locks(host, range.id(), true);
             let left = data.span.start.checked_sub(1).and_then(|key| self.replica_with(host, key));
             if let (Some(_), Some((left_range, left))) = (data.state.frozen_for(), left) {
                 let command = range

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use closedts_node::{Duties, Duty, Keeper, Leases, NodeId, RangeId, Timestamp};
+use closedts_wire::Body;
 use rand::RngExt;
 
 use super::{LONGEST_LEAD, LONGEST_LEASE, MAX_OFFSET, Put, World, pick, take_any};
@@ -98,7 +99,9 @@ impl World {
         if self.rng.random_ratio(1, 8) {
             self.messages.push((from, message.clone()));
         }
-        if self.rng.random_ratio(7, 8) && self.network.deliver_message(from, message) {
+        let is_release = matches!(message.body, Body::Bytes(_));
+        if self.rng.random_ratio(7, 8) && self.network.deliver_message(from, message) && is_release
+        {
             self.count("release delivered");
         }
     }

@@ -1,15 +1,23 @@
 //! The toy consensus: proposals get lost, repeated and reordered on their way into a log, and each
 //! replica applies the log at its own pace, or skips ahead by snapshot.
 
-use closedts_node::{Applied, Command, NewRange, RangeId, RangeState, Rejected, Timestamp};
+use closedts_node::{
+    Applied, Command, LockChange, NewRange, RangeId, RangeState, Rejected, Timestamp,
+};
 use rand::RngExt;
 
-use super::{Data, KEYS, LogEntry, MAX_OFFSET, Replica, World, oracle::Version, pick, take_any};
+use super::{
+    Data, LogEntry, MAX_OFFSET, Replica, World,
+    oracle::Version,
+    pick, take_any,
+    transactions::{HeldLock, Step},
+};
 
 enum Effect {
     Wrote(Timestamp),
     Split(NewRange, Box<Data>),
     Merged(RangeId),
+    Stepped(Step, LockChange<'static>, HeldLock),
     Other,
     Rejected(Rejected),
 }
@@ -24,6 +32,11 @@ impl Data {
         let effect = match self.state.apply(&entry.command) {
             Err(broken @ Rejected::BrokenPromise { .. }) => panic!("{broken}"),
             Err(rejected) => Effect::Rejected(rejected),
+            Ok(Applied::Other | Applied::Write(_)) if entry.step.is_some() => {
+                let step = entry.step?;
+                let done = self.apply_step(entry.key, step);
+                done.map_or(Effect::Other, |(change, lock)| Effect::Stepped(step, change, lock))
+            }
             Ok(Applied::Other) => Effect::Other,
             Ok(Applied::Write(timestamp)) => {
                 assert!(
@@ -35,8 +48,7 @@ impl Data {
             }
             Ok(Applied::Split(new)) => {
                 let span = entry.key..std::mem::replace(&mut self.span.end, entry.key);
-                let right =
-                    Data { state: new.state().clone(), span, applied: 0, writes: self.writes };
+                let right = Data { state: new.state().clone(), span, applied: 0, ..self.clone() };
                 Effect::Split(new, Box::new(right))
             }
             Ok(Applied::Merge(merge)) => {
@@ -45,6 +57,8 @@ impl Data {
                 assert_eq!(self.span.end, right.span.start, "ranges that are not adjacent merged");
                 self.span.end = right.span.end;
                 self.writes[right.span.clone()].copy_from_slice(&right.writes[right.span.clone()]);
+                self.accounts[right.span.clone()]
+                    .copy_from_slice(&right.accounts[right.span.clone()]);
                 Effect::Merged(right.state.id())
             }
         };
@@ -68,11 +82,18 @@ impl World {
             key,
             local_timestamp,
             moved: false,
+            step: None,
             event: None,
         };
         self.stores[host].proposed.push(entry.clone());
         self.proposals.push(entry);
         self.proposals.last_mut().expect("it has just been pushed")
+    }
+
+    pub(super) fn propose_step(&mut self, host: usize, command: &Command, key: usize, step: Step) {
+        self.propose(host, command, key, Timestamp::NONE).step = Some(step);
+        // The copy that may be sent again.
+        self.stores[host].proposed.last_mut().expect("it has just been pushed").step = Some(step);
     }
 
     pub(super) fn mangle_proposal(&mut self, _: usize) {
@@ -153,6 +174,7 @@ impl World {
                 );
                 self.merged.insert(right.state.id(), right.state);
             }
+            Effect::Stepped(step, _, lock) => self.record_step(entry.key, step, lock),
             Effect::Other | Effect::Rejected(_) => {}
         }
         self.logs.get_mut(&id).unwrap().push(entry);
@@ -185,13 +207,14 @@ impl World {
         };
         let (range, mut data, policy) =
             (replica.range.clone(), replica.data.clone(), replica.policy);
-        let mut outcomes = Vec::new();
+        let (mut outcomes, mut changes, mut lacking_locks) = (Vec::new(), Vec::new(), Vec::new());
         for entry in self.logs[&id][data.applied..].iter().take(batch) {
             let whole =
                 |right| replicas.get(&right).filter(|r| r.installing.is_none()).map(|r| &r.data);
             match data.apply(entry, whole) {
                 None => break,
                 Some(Effect::Split(new, right)) => {
+                    lacking_locks.push(right.state.id());
                     replicas.insert(
                         right.state.id(),
                         Replica::new(range.open_right(new).unwrap(), *right, policy),
@@ -203,12 +226,23 @@ impl World {
                     outcomes.push((entry.clone(), Some(timestamp)));
                 }
                 Some(Effect::Rejected(_)) => outcomes.push((entry.clone(), None)),
+                Some(Effect::Stepped(_, change, _)) => {
+                    self.network.hosts[host].node.audit(&entry.command);
+                    changes.push(change);
+                }
                 Some(Effect::Other) => {}
             }
         }
-        range.applied(&data.state);
         let current = data.applied == self.logs[&id].len();
+        let state = data.state.clone();
         replicas.get_mut(&id).unwrap().data = data;
+        match &self.stores[host].locks {
+            Some(locks) => {
+                lacking_locks.extend(locks.applied(&range, &state, &changes).err().map(|_| id))
+            }
+            None => range.applied(&state),
+        }
+        lacking_locks.into_iter().for_each(|id| self.set_locks(host, id, false));
         outcomes.into_iter().for_each(|(entry, wrote)| self.settle(host, &entry, wrote));
         current
     }
@@ -228,6 +262,7 @@ impl World {
         {
             replica.data = whole;
             snapshot.finish(&replica.data.state);
+            self.set_locks(host, id, false);
             return self.count("snapshot installed");
         }
         let mut whole = self.latest[&id].clone();
@@ -248,7 +283,7 @@ impl World {
             Some(replica) => {
                 replica.data.span.end = replica.data.span.end.max(whole.span.end);
                 replica.installing = Some((replica.range.begin_snapshot(), whole));
-                replica.data.writes = [0; KEYS];
+                (replica.data.writes, replica.data.accounts) = Default::default();
             }
             None => {
                 self.open(host, whole);

@@ -5,14 +5,23 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use closedts_node::NodeId;
+use closedts_node::{NodeId, Timestamp};
 
-use crate::protocol::{Request, Response, receive, send};
+use crate::protocol::{Request, Response, TransactionStep, receive, send};
 
 /// Talks to a cluster whose nodes are numbered from 1.
 pub struct Client {
     nodes: Vec<(SocketAddr, Option<BufReader<TcpStream>>)>,
     timeout: Duration,
+}
+
+/// What a transfer's client does next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Go,
+    /// It raises its lowest commit timestamp to the present.
+    Linger,
+    WalkAway,
 }
 
 impl Client {
@@ -33,6 +42,55 @@ impl Client {
             receive(&mut stream).with_context(|| format!("node {node} did not answer"))?;
         *kept = Some(stream);
         Ok(response)
+    }
+
+    /// The next reply to a [feed](Request::Feed) that was asked of the node.
+    pub fn more(&mut self, node: NodeId) -> Result<Response> {
+        let (_, kept) = &mut self.nodes[node.0 as usize - 1];
+        let mut stream = kept.take().context("the feed has ended")?;
+        let response = receive(&mut stream)?;
+        *kept = Some(stream);
+        Ok(response)
+    }
+
+    /// Moves an amount from one account to another, and returns the commit timestamp. `before` is called
+    /// between the steps, and may have the client walk away, as a crash would.
+    pub fn transfer(
+        &mut self,
+        node: NodeId,
+        [from, to]: [&str; 2],
+        amount: i64,
+        mut before: impl FnMut() -> Pace,
+    ) -> Option<Timestamp> {
+        let transaction = rand::random();
+        let mut take = |account: &str, step| match self
+            .follow(node, &Request::Transact { account: account.into(), transaction, step })
+        {
+            Ok((_, Response::Written(at))) => Some(at),
+            Ok((_, Response::Changed)) => Some(Timestamp::NONE),
+            _ => None,
+        };
+        let lock = |amount| TransactionStep::Lock { primary: from.into(), amount };
+        let first = take(from, lock(-amount))?;
+        let Some(second) = take(to, lock(amount)) else {
+            return take(from, TransactionStep::Abort).and(None);
+        };
+        loop {
+            match before() {
+                Pace::Go => break,
+                Pace::WalkAway => return None,
+                Pace::Linger => {
+                    let raise = TransactionStep::Raise(Timestamp::wall());
+                    take(from, raise.clone())?;
+                    take(to, raise);
+                }
+            }
+        }
+        let commit = take(from, TransactionStep::Commit(first.max(second)))?;
+        if before() != Pace::WalkAway {
+            take(to, TransactionStep::Commit(commit));
+        }
+        Some(commit)
     }
 
     /// Asks one node, and follows its redirects. Returns the last node asked, and its answer.

@@ -1,6 +1,6 @@
 //! What is kept in redb. Versions are only ever added.
 
-use std::ops::Bound;
+use std::{collections::BTreeMap, ops::Bound};
 
 use anyhow::Result;
 use closedts_node::{LeaseRecord, RangeId, RangeState, Timestamp};
@@ -42,6 +42,18 @@ pub struct Descriptor {
     pub next: Option<RangeId>,
     pub policy: String,
     pub state: RangeState,
+    /// By account.
+    pub locks: BTreeMap<String, Lock>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Lock {
+    pub transaction: u64,
+    pub primary: String,
+    pub amount: i64,
+    /// The transaction commits here or above.
+    pub timestamp: Timestamp,
+    pub local_timestamp: Timestamp,
 }
 
 /// A group's whole state.

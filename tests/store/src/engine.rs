@@ -4,6 +4,7 @@ mod apply;
 mod chores;
 mod duties;
 mod group;
+mod locks;
 mod log;
 
 use std::{
@@ -18,7 +19,7 @@ use std::{
 
 use anyhow::Result;
 use closedts_node::{
-    ClockStatus, Command, Duty, Keeper, LeaseRecord, LeaseRequest, Node, NodeId, RangeId,
+    ClockStatus, Command, Duty, Keeper, LeaseRecord, LeaseRequest, Locks, Node, NodeId, RangeId,
     RangeState, Timestamp,
 };
 use protobuf::Message as _;
@@ -28,8 +29,8 @@ use serde::{Deserialize, Serialize};
 
 use self::group::Group;
 use crate::{
-    disk::{self, Descriptor, END, Image, Machine, View},
-    protocol::{Change, RangeStatus, Request, Response, Status},
+    disk::{self, Descriptor, END, Image, Lock, Machine, View},
+    protocol::{Change, RangeStatus, Request, Response, Status, TransactionStep},
     requests::refusal,
     transport::Transport,
 };
@@ -63,6 +64,15 @@ pub enum Data {
         value: String,
         local_timestamp: Timestamp,
     },
+    Lock {
+        account: String,
+        lock: Lock,
+    },
+    Resolve {
+        account: String,
+        transaction: u64,
+        step: TransactionStep,
+    },
     Split {
         key: String,
     },
@@ -89,6 +99,8 @@ pub struct Engine {
     transport: Transport,
     size: u64,
     keeper: Keeper<Entry>,
+    /// None only to show that the checker notices.
+    locks: Option<Locks>,
     next_chores: Instant,
     groups: BTreeMap<RangeId, Group>,
     /// Who waits for each proposal.
@@ -103,6 +115,7 @@ impl Engine {
         database: Arc<Database>,
         nodes: &[SocketAddr],
         keeper: Keeper<Entry>,
+        locks: Option<Locks>,
     ) -> Result<Self> {
         let mut engine = Self {
             node,
@@ -110,6 +123,7 @@ impl Engine {
             transport: Transport::new(nodes),
             size: nodes.len() as u64,
             keeper,
+            locks,
             next_chores: Instant::now(),
             groups: BTreeMap::new(),
             clients: BTreeMap::new(),
@@ -270,8 +284,14 @@ fn first_machines(size: u64) -> Vec<(RangeId, Machine)> {
     ];
     let ranges = (1..).zip(spans).map(|(id, (start, end, policy))| {
         let (next, state) = ((end != END).then_some(RangeId(id + 1)), RangeState::new(RangeId(id)));
-        let range =
-            Descriptor { start: start.into(), end: end.into(), next, policy: policy.into(), state };
+        let range = Descriptor {
+            start: start.into(),
+            end: end.into(),
+            next,
+            policy: policy.into(),
+            state,
+            locks: BTreeMap::new(),
+        };
         (RangeId(id), new_machine(Some(range)))
     });
     let leases = (1..=size).map(|node| LeaseRecord::new(NodeId(node))).collect();

@@ -2,12 +2,12 @@
 
 use std::{io, net::SocketAddr, process, thread, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Parser, Subcommand};
 use closedts_node::{NodeId, Timestamp};
 use closedts_store::{
-    client::Client,
-    protocol::{Change, ReadTime, Request, Response, Version},
+    client::{Client, Pace},
+    protocol::{Change, Freshness, ReadTime, Request, Response, Version},
     server::{Options, serve},
 };
 
@@ -52,6 +52,16 @@ enum Command {
         /// Read from this node alone, as freshly as it can but no staler than this
         #[arg(long, value_parser = humantime::parse_duration)]
         max_staleness: Option<Duration>,
+        /// Read from this node, once the leaseholder has closed the timestamp
+        #[arg(long, conflicts_with = "max_staleness")]
+        on_request: bool,
+    },
+    /// Move an amount between two accounts, in one transaction
+    Pay { from: String, to: String, amount: u32 },
+    /// Read accounts at the present time, from this node
+    Balances {
+        #[arg(required = true)]
+        accounts: Vec<String>,
     },
     /// Read the keys in START..END from this node alone
     Scan {
@@ -89,6 +99,25 @@ fn main() -> Result<()> {
         Command::Put { key, value } => Request::Put { key, value },
         Command::Get { key, max_staleness: Some(max_staleness), .. } => {
             Request::Scan { end: format!("{key}\0"), start: key, max_staleness }
+        }
+        Command::Get { key, at, on_request: true, .. } => {
+            Request::Get { key, at: ReadTime::OnRequest(at.map(Timestamp)) }
+        }
+        Command::Pay { from, to, amount } => {
+            let paid = Client::new(&nodes, TIMEOUT).transfer(
+                NodeId(node),
+                [&from, &to],
+                amount.into(),
+                || Pace::Go,
+            );
+            println!(
+                "committed at {}",
+                paid.context("the transfer failed, or its outcome is not known")?
+            );
+            return Ok(());
+        }
+        Command::Balances { accounts } => {
+            Request::Balances { accounts, at: Freshness::OnRequest(None) }
         }
         Command::Get { key, at: Some(at), .. } => {
             Request::Get { key, at: ReadTime::AsOf(Timestamp(at)) }

@@ -27,6 +27,22 @@ pub enum Request {
         end: String,
         max_staleness: Duration,
     },
+    /// One step of a transaction, on one of its accounts.
+    Transact {
+        account: String,
+        transaction: u64,
+        step: TransactionStep,
+    },
+    /// Reads accounts at one timestamp, on this node. Each row's value is a balance.
+    Balances {
+        accounts: Vec<String>,
+        at: Freshness,
+    },
+    /// Gets any number of replies: the accounts' rows, as this node comes to have them, each time with
+    /// a timestamp that no later row is at or below. It ends when one of their ranges changes.
+    Feed {
+        accounts: Vec<String>,
+    },
     /// Changes the range that holds the key.
     Change {
         key: String,
@@ -50,6 +66,31 @@ pub enum ReadTime {
     Now,
     /// The present, by this reading of the client's clock. Followers of a lead range can serve it.
     Transaction(Timestamp),
+    /// On this node, once the leaseholder has closed this timestamp, or else its present.
+    OnRequest(Option<Timestamp>),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Freshness {
+    /// The newest timestamp that this node can serve as it is.
+    Resolved,
+    /// As [`ReadTime::OnRequest`].
+    OnRequest(Option<Timestamp>),
+}
+
+/// A transaction locks its first account, which is its primary, and then the others. It raises, commits
+/// or aborts the primary first, since that lock and its row are the transaction's record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum TransactionStep {
+    Lock {
+        primary: String,
+        amount: i64,
+    },
+    /// It will not commit below this.
+    Raise(Timestamp),
+    /// The primary commits here or above, and its reply says where the others must.
+    Commit(Timestamp),
+    Abort,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -111,6 +152,14 @@ pub struct RangeStatus {
     pub policy: String,
     pub leaseholder: Option<NodeId>,
     pub closed: Timestamp,
+}
+
+impl Version {
+    /// For an account's row: its transaction, and what that added.
+    pub fn transfer(&self) -> Option<(u64, i64)> {
+        let (transaction, amount) = self.value.split_once(':')?;
+        Some((transaction.parse().ok()?, amount.parse().ok()?))
+    }
 }
 
 pub fn send(stream: &mut impl Write, message: &impl Serialize) -> Result<()> {

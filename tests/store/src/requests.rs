@@ -1,5 +1,8 @@
 //! Writes and reads. They run on the client's thread, side by side with the engine and the ticks.
 
+mod on_request;
+mod transactions;
+
 use std::{
     sync::{
         Arc,
@@ -9,7 +12,9 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use closedts_node::{Keeper, Node, Range, Route, Timestamp, Unavailable, Uncertainty};
+use closedts_node::{
+    Declined, Keeper, Node, Range, Redirect, Route, Timestamp, Unavailable, Uncertainty, Write,
+};
 use redb::Database;
 
 use crate::{
@@ -35,6 +40,11 @@ impl Store {
             Request::Put { key, value } => self.put(key, value),
             Request::Get { key, at } => self.get(&key, at),
             Request::Scan { start, end, max_staleness } => self.scan(&start, &end, max_staleness),
+            Request::Transact { account, transaction, step } => {
+                self.transact(account, transaction, step)
+            }
+            Request::Balances { accounts, at } => self.balances(&accounts, at),
+            Request::Feed { .. } => bail!("a feed needs a connection"),
             Request::Change { key, change } => {
                 self.ask_engine(|reply| Event::Change(key, change, reply))
             }
@@ -66,18 +76,22 @@ impl Store {
             write.move_above(newest?.timestamp)?;
         }
         let data = Data::Put { key, value, local_timestamp: write.local_timestamp() };
+        let response = self.propose(write, data)?;
+        if let Response::Written(timestamp) = response {
+            self.node.clock().wait_until_blocking(timestamp);
+        }
+        Ok(response)
+    }
+
+    fn propose(&self, write: Write<'_>, data: Data) -> Result<Response> {
         // Giving up on the answer releases nothing: the write holds until the log decides it.
-        let response = wait_for_answer(|reply| {
+        wait_for_answer(|reply| {
             let entry = Entry { data, reply: Some(reply) };
             Ok(match self.options.side_transport_only {
                 true => self.keeper.propose_without_closing(write, entry),
                 false => self.keeper.propose(write, entry),
             }?)
-        })?;
-        if let Response::Written(timestamp) = response {
-            self.node.clock().wait_until_blocking(timestamp);
-        }
-        Ok(response)
+        })
     }
 
     fn get(&self, key: &str, time: ReadTime) -> Result<Response> {
@@ -89,10 +103,20 @@ impl Store {
             ReadTime::Transaction(first) => {
                 (first, Uncertainty::transaction(first, max_offset).observed(self.node.id(), now))
             }
+            ReadTime::OnRequest(at) => {
+                let (at, view) = self.close_on_request(&[key.into()], at)?;
+                let served_as = self.role(&view.range_of(key)?.ok_or(Unavailable::NoReplica)?);
+                return Ok(Response::Rows {
+                    at,
+                    rows: view.rows(key, &format!("{key}\0"), at)?,
+                    served_as,
+                });
+            }
         };
         let range = self.range_of(key)?;
         loop {
-            let permit = match range.route(&uncertainty.read_at(at)) {
+            // Only accounts have locks.
+            let permit = match range.ignoring_locks().route(&uncertainty.read_at(at)) {
                 Route::Follower => None,
                 Route::Leaseholder(read) => Some(read.ready_blocking(Instant::now() + PATIENCE)?),
                 Route::Redirect { .. } if self.skips(Step::FollowerCheck) => None,
@@ -116,20 +140,31 @@ impl Store {
     }
 
     fn scan(&self, start: &str, end: &str, max_staleness: Duration) -> Result<Response> {
-        let ids = |ranges: &[Descriptor]| ranges.iter().map(Descriptor::id).collect::<Vec<_>>();
-        let asked = ids(&covering(&self.view()?, start, end)?);
-        let now = self.node.clock().now();
-        let at = self.node.negotiate(&asked, now - max_staleness)?.min(now);
+        let oldest = self.node.clock().now() - max_staleness;
+        let (at, view) = self.newest_view(oldest, |view| covering(view, start, end))?;
+        let served_as = self.role(&covering(&view, start, end)?[0]);
+        Ok(Response::Rows { at, rows: view.rows(start, end, at)?, served_as })
+    }
+
+    /// The newest timestamp that some ranges can all serve, and a storage snapshot to read it from.
+    fn newest_view(
+        &self,
+        oldest: Timestamp,
+        find: impl Fn(&View) -> Result<Vec<Descriptor>>,
+    ) -> Result<(Timestamp, View)> {
+        let ids: Vec<_> = find(&self.view()?)?.iter().map(Descriptor::id).collect();
+        // Before asking, since a merge may bring locks that the answer knew nothing of.
+        let asked: Vec<_> = ids
+            .iter()
+            .map(|&id| (id, self.node.range(id).map(|range| range.generation())))
+            .collect();
+        let at = self.node.negotiate(&ids, oldest)?.min(self.node.clock().now());
         let view = self.view()?;
-        let ranges = covering(&view, start, end)?;
-        if ids(&ranges) != asked {
+        if !find(&view)?.iter().map(|range| (range.id(), Some(range.state.generation()))).eq(asked)
+        {
             bail!(Unavailable::RangeChanged);
         }
-        Ok(Response::Rows {
-            at,
-            rows: view.rows(start, end, at)?,
-            served_as: self.role(&ranges[0]),
-        })
+        Ok((at, view))
     }
 
     fn range_of(&self, key: &str) -> Result<Range> {
@@ -163,8 +198,13 @@ fn wait_for_answer(ask: impl FnOnce(Reply) -> Result<()>) -> Result<Response> {
 }
 
 pub fn refusal(error: anyhow::Error) -> Response {
-    match error.downcast_ref() {
-        Some(&Unavailable::LeaseholderIs(node)) => Response::Redirect(node),
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(&Unavailable::LeaseholderIs(node)), _) => Response::Redirect(node),
+        (_, Some(&Redirect { leaseholder: Some(node), cause, .. }))
+            if cause != Declined::TooFarAhead =>
+        {
+            Response::Redirect(node)
+        }
         _ => Response::Refused(error.to_string()),
     }
 }

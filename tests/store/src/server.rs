@@ -11,14 +11,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use closedts_node::{Keeper, Leases, Node, NodeId, transport::Config};
+use closedts_node::{Keeper, Leases, Locks, Node, NodeId, transport::Config};
 use redb::Database;
 
 use crate::{
     clock::clock,
     engine::{Engine, Event},
-    protocol::{receive, send},
-    requests::Store,
+    protocol::{Request, receive, send},
+    requests::{Store, refusal},
 };
 
 const QUEUED_EVENTS: usize = 4096;
@@ -61,6 +61,7 @@ pub struct Options {
 pub enum Step {
     FollowerCheck,
     UncertaintyRetry,
+    Locks,
 }
 
 /// Runs until the disk fails.
@@ -79,7 +80,8 @@ pub fn serve(nodes: &[SocketAddr], options: Options) -> Result<()> {
     let database = Arc::new(Database::create(&options.data)?);
     let leases = options.lease.map_or(Leases::shared(), |length| Leases::shared().lasting(length));
     let (keeper, mut duties) = Keeper::with_leases(&node, leases);
-    let engine = Engine::open(node.clone(), database.clone(), nodes, keeper.clone())?;
+    let locks = (options.skip != Some(Step::Locks)).then(|| Locks::new(&node));
+    let engine = Engine::open(node.clone(), database.clone(), nodes, keeper.clone(), locks)?;
     let (events, queue) = sync_channel(QUEUED_EVENTS);
     let store = Arc::new(Store { node, keeper, database, events: events.clone(), options });
     thread::spawn(move || {
@@ -99,8 +101,12 @@ fn converse(store: &Store, stream: TcpStream) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut stream = BufReader::new(stream);
     loop {
-        if let Some(response) = store.handle(receive(&mut stream)?)? {
-            send(stream.get_mut(), &response)?;
-        }
+        let response = match receive(&mut stream)? {
+            Request::Feed { accounts } => {
+                store.feed(&accounts, |rows| send(stream.get_mut(), rows)).err().map(refusal)
+            }
+            request => store.handle(request)?,
+        };
+        response.map(|response| send(stream.get_mut(), &response)).transpose()?;
     }
 }

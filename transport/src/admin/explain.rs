@@ -61,8 +61,11 @@ impl Parts {
         };
         let is_unheard =
             status.unheard_ranges > 0 && self.sending.publisher.lock().names_no_followers(range);
+        let (table, now) = (&self.receiving.table, self.clock.now().time());
         Facts {
             replica: replica.ok_or(why_none),
+            lock: table.replica(range).and_then(|replica| table.oldest_lock(replica)),
+            now,
             origins,
             silent: status.peers.iter().filter(|peer| is_silent(peer)).map(silence).collect(),
             tick: self.sending.tick(),

@@ -1,6 +1,6 @@
 //! The `Negotiate` and `Watch` calls.
 
-use closedts_receiver::{Refusal, TooStale, WatchEnded};
+use closedts_receiver::{Basis, Refusal, TooStale, WatchEnded};
 use closedts_wire::{RangeId, Timestamp, api};
 use futures_util::{Stream, StreamExt, stream};
 use tonic::Status;
@@ -15,12 +15,13 @@ impl Api {
         &self,
         request: api::NegotiateRequest,
     ) -> Result<api::NegotiateResponse, Status> {
-        let ranges = range_set(request.range_ids)?;
+        let (ranges, basis) =
+            (range_set(request.range_ids)?, Basis::ignoring_locks_if(request.ignore_locks));
         // If the store is silent, the refusal is NO_REPLICA.
         _ = self.parts.receiving.ask_store(ranges.iter().copied()).await;
         let (size, receiving) = (ranges.len(), self.parts.receiving.clone());
         let negotiate = move || match receiving.replicas() {
-            Some(table) => table.negotiate(&ranges, Timestamp(request.oldest)),
+            Some(table) => table.negotiate(&ranges, Timestamp(request.oldest), basis),
             None => Err(TooStale { range: ranges[0], refusal: Refusal::NoReplica }),
         };
         let negotiated = self.bulk.work(size, negotiate).await;
@@ -41,13 +42,15 @@ impl Api {
         self,
         request: api::WatchRequest,
     ) -> Result<impl Stream<Item = Result<api::Watermark, Status>>, Status> {
-        let ranges = range_set(request.range_ids)?;
+        let (ranges, basis) =
+            (range_set(request.range_ids)?, Basis::ignoring_locks_if(request.ignore_locks));
         let permit = self.parts.waiters.admit(ranges.len())?;
         let asked = self.parts.receiving.ask_store(ranges.iter().copied()).await;
         asked.map_err(|unanswered| Status::unavailable(unanswered.to_string()))?;
         let (size, first, table) = (ranges.len(), ranges[0], self.parts.receiving.table.clone());
         // Starting and ending a watch each visit every range.
-        let watch = self.bulk.work(size, move || (Box::pin(table.watch(&ranges)), permit)).await;
+        let watch =
+            self.bulk.work(size, move || (Box::pin(table.watch(&ranges, basis)), permit)).await;
         let mut watch = self.bulk.dropped_in_turn(size, watch);
         let lowest = stream::poll_fn(move |context| watch.get().0.poll_next_unpin(context));
         let no_replica =

@@ -4,13 +4,13 @@ use std::{panic::resume_unwind, sync::Arc, time::Duration};
 
 use closedts_wire::{NodeId, PeerMessage};
 use tokio::{
-    sync::{broadcast, mpsc, watch},
+    sync::{mpsc, watch},
     task::JoinSet,
     time::{Instant, sleep_until},
 };
 use tracing::{info, warn};
 
-use super::{Mesh, dialler::Dialler, wanted::Standing};
+use super::{Mesh, dialler::Dialler, mailbox::Mailbox, wanted::Standing};
 use crate::quic::{LinkError, LinkState, PeerLink, SILENCE_DEADLINE};
 
 /// After this long with no link, another peer is asked to check the clock.
@@ -33,11 +33,13 @@ pub(super) struct Task {
 }
 
 impl Peer {
-    pub(super) fn new(node: NodeId, messages: broadcast::Sender<PeerMessage>) -> (Arc<Self>, Task) {
+    pub(super) fn new(node: NodeId, mailbox: Arc<Mailbox>) -> (Arc<Self>, Task) {
         // One for a dial from each end.
         let (offer, offers) = mpsc::channel(2);
         let down_since = watch::Sender::new(Some(Instant::now()));
-        let link = Arc::new(LinkState::with_messages_to(messages));
+        let link = Arc::new(LinkState::with_messages_to(move |body| {
+            mailbox.receive(PeerMessage { peer: node, body })
+        }));
         let peer = Arc::new(Self { node, link, down_since, offers: offer });
         (peer.clone(), Task { peer, offers })
     }

@@ -4,19 +4,21 @@ use std::{
     convert::Infallible, ops::Range, panic::resume_unwind, pin::pin, sync::Arc, time::Duration,
 };
 
-use bytes::Bytes;
 use closedts_wire::{
-    Delta, NodeId, PeerMessage, Timestamp,
+    Body, Declined, Delta, NodeId, Timestamp,
     clock::{Heartbeat, RoundTrip},
     codec::{Message, Renewal},
     feed::Change,
     limits,
 };
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
 use quinn::Connection;
 use tokio::{
-    sync::{broadcast, mpsc, watch},
+    sync::{
+        mpsc::{self, error::TrySendError},
+        watch,
+    },
     task::{JoinError, JoinSet},
     time::{Instant, MissedTickBehavior, interval_at, sleep},
 };
@@ -58,9 +60,11 @@ pub struct LinkState {
     /// Whether this node needs the link for its own sake.
     pub(crate) wanted: watch::Sender<bool>,
     for_peer: Mutex<ForPeer>,
-    /// Where the messages of the peer's store go.
-    messages: Option<broadcast::Sender<PeerMessage>>,
+    messages: Option<Box<Recipient>>,
 }
+
+/// Takes a message of the peer's, and may reply.
+type Recipient = dyn Fn(Body) -> Option<Body> + Send + Sync;
 
 /// The way for this node's store's messages.
 #[derive(Default)]
@@ -83,17 +87,22 @@ struct Running {
 }
 
 impl LinkState {
-    pub(crate) fn with_messages_to(messages: broadcast::Sender<PeerMessage>) -> Self {
-        Self { messages: Some(messages), ..Self::default() }
+    pub(crate) fn with_messages_to(
+        recipient: impl Fn(Body) -> Option<Body> + Send + Sync + 'static,
+    ) -> Self {
+        Self { messages: Some(Box::new(recipient)), ..Self::default() }
     }
 
-    /// Sends a message to the peer's store, unless too many are waiting.
-    pub(crate) fn send(&self, body: Bytes) {
+    /// Sends a message to the peer, unless too many are waiting. Returns the answers to requests that cannot go.
+    pub(crate) fn send(&self, body: Body) -> Option<Body> {
         let ForPeer { say, unsent } = &mut *self.for_peer.lock();
-        match say.as_ref().filter(|say| !say.is_closed()) {
-            Some(say) => _ = say.try_send(Some(Message::Store(body))),
-            None => *unsent = Some(Message::Store(body)),
+        match (say.as_ref().map(mpsc::Sender::try_reserve), body) {
+            (Some(Ok(room)), body) => room.send(Some(Message::Store(body))),
+            (Some(Err(TrySendError::Full(()))), body) => return body.decline(Declined::Busy),
+            (_, body @ Body::Bytes(_)) => *unsent = Some(Message::Store(body)),
+            (_, body) => return body.decline(Declined::Unreachable),
         }
+        None
     }
 
     fn connect(&self, say: &mpsc::Sender<Option<Message>>) {
@@ -192,10 +201,15 @@ impl Running {
                 Some(next) = deltas.next() => change = Some(next),
                 () = &mut alone => {}
             }
+            let is_from_store = matches!(said, Some(Message::Store(_)));
+            if is_from_store {
+                // However many messages wait, a tick goes with the next one.
+                change = deltas.next().now_or_never().flatten();
+            }
             let entries = change.as_ref().map_or(0, |change| change.update().delta.entries());
             let frames = change.as_ref().map(|change| bulk::work(entries, || change.frames(frame)));
             let now = Instant::now();
-            let beat = (change.is_none() || now >= ride_from).then(|| {
+            let beat = ((change.is_none() && !is_from_store) || now >= ride_from).then(|| {
                 ride_from = now + rand::random_range(RIDE_AFTER);
                 alone.as_mut().reset(now + HEARTBEAT);
                 Message::Heartbeat(self.clock.now().heartbeat(&self.round_trip.lock()))
@@ -231,8 +245,10 @@ impl Running {
                 Some(Message::Wanted(wanted)) => self.state.health.lock().peer_wants_it = wanted,
                 Some(Message::Renewal(renewal)) => _ = renewed.send(renewal).await,
                 Some(Message::Store(body)) => {
-                    let message = PeerMessage { peer: self.peer, body };
-                    _ = self.state.messages.as_ref().map(|store| store.send(message));
+                    let reply = self.state.messages.as_ref().and_then(|recipient| recipient(body));
+                    reply.and_then(|reply| self.state.send(reply));
+                    // As for a large delta, so that a flood holds up no other link.
+                    tokio::task::yield_now().await;
                 }
                 Some(Message::Hello { .. }) => return Err(LinkError::OutOfPlace),
                 None => {}

@@ -73,6 +73,11 @@ impl Asking {
         Ok(())
     }
 
+    /// Waits for a new report of a replica that the table has.
+    pub(super) async fn ask_again(&self, range: RangeId) {
+        self.request(false, |_| vec![range]).await;
+    }
+
     /// Has the store stop reporting what nobody asks about, until the future is dropped.
     pub(crate) async fn forget_when_quiet(self: Arc<Self>, quiet: Duration) {
         loop {

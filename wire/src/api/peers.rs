@@ -1,6 +1,6 @@
-//! The store's list of peers, and its messages to them.
+//! The store's list of peers.
 
-use crate::{NodeId, PeerAddress, PeerMessage, api};
+use crate::{NodeId, PeerAddress, api};
 
 impl From<Vec<PeerAddress>> for api::PeerList {
     fn from(peers: Vec<PeerAddress>) -> Self {
@@ -21,17 +21,5 @@ impl From<api::PeerList> for Vec<PeerAddress> {
             name,
         };
         peers.into_iter().map(peer).collect()
-    }
-}
-
-impl From<PeerMessage> for api::PeerMessage {
-    fn from(PeerMessage { peer, body }: PeerMessage) -> Self {
-        Self { node_id: peer.0, body }
-    }
-}
-
-impl From<api::PeerMessage> for PeerMessage {
-    fn from(api::PeerMessage { node_id, body }: api::PeerMessage) -> Self {
-        Self { peer: NodeId(node_id), body }
     }
 }

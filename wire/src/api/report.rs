@@ -1,7 +1,7 @@
 //! The messages of `Report` and `Audit`.
 
 use crate::{
-    AppliedWrite, AppliedWrites, Lai, Promise, RangeId, RefusalCounts, ReplicaReport,
+    AppliedWrite, AppliedWrites, Lai, OldestLock, Promise, RangeId, RefusalCounts, ReplicaReport,
     ReportRequest, Timestamp, api,
 };
 
@@ -9,15 +9,29 @@ impl From<ReplicaReport> for api::ReplicaReport {
     fn from(
         ReplicaReport { removed, replicas, promises, refusals, answered }: ReplicaReport,
     ) -> Self {
-        let RefusalCounts { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted } =
-            refusals;
-        let counts =
-            api::Refusals { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted };
-        let replica = |(range, applied): (RangeId, Promise)| api::Replica {
-            range_id: range.0,
-            applied_lai: applied.lai.0,
-            log_closed: applied.closed.0,
+        let RefusalCounts {
+            not_closed,
+            behind,
+            no_replica,
+            leaseholder_only,
+            clock_not_trusted,
+            locked,
+        } = refusals;
+        let counts = api::Refusals {
+            not_closed,
+            behind,
+            no_replica,
+            leaseholder_only,
+            clock_not_trusted,
+            locked,
         };
+        let replica =
+            |(range, applied, lock): (RangeId, Promise, Option<Box<OldestLock>>)| api::Replica {
+                range_id: range.0,
+                applied_lai: applied.lai.0,
+                log_closed: applied.closed.0,
+                oldest_lock: lock.map(|lock| Box::new((*lock).into())),
+            };
         Self {
             removed: removed.into_iter().map(|range| range.0).collect(),
             replicas: replicas.into_iter().map(replica).collect(),
@@ -32,10 +46,17 @@ impl From<ReplicaReport> for api::ReplicaReport {
 impl From<api::ReplicaReport> for ReplicaReport {
     fn from(report: api::ReplicaReport) -> Self {
         let api::ReplicaReport { removed, replicas, refusals, answered, promises, .. } = report;
-        let api::Refusals { not_closed, behind, no_replica, leaseholder_only, clock_not_trusted } =
-            refusals.unwrap_or_default();
-        let replica = |api::Replica { range_id, applied_lai, log_closed }| {
-            (RangeId(range_id), Promise { lai: Lai(applied_lai), closed: Timestamp(log_closed) })
+        let api::Refusals {
+            not_closed,
+            behind,
+            no_replica,
+            leaseholder_only,
+            clock_not_trusted,
+            locked,
+        } = refusals.unwrap_or_default();
+        let replica = |api::Replica { range_id, applied_lai, log_closed, oldest_lock }| {
+            let applied = Promise { lai: Lai(applied_lai), closed: Timestamp(log_closed) };
+            (RangeId(range_id), applied, oldest_lock.map(|lock| Box::new((*lock).into())))
         };
         Self {
             removed: removed.into_iter().map(RangeId).collect(),
@@ -48,7 +69,30 @@ impl From<api::ReplicaReport> for ReplicaReport {
                 no_replica,
                 leaseholder_only,
                 clock_not_trusted,
+                locked,
             },
+        }
+    }
+}
+
+impl From<OldestLock> for api::OldestLock {
+    fn from(OldestLock { timestamp, transaction, since }: OldestLock) -> Self {
+        Self {
+            timestamp: timestamp.0,
+            transaction: transaction as u64,
+            transaction_high: (transaction >> 64) as u64,
+            since: since.0,
+        }
+    }
+}
+
+impl From<api::OldestLock> for OldestLock {
+    fn from(lock: api::OldestLock) -> Self {
+        Self {
+            // A lock that names no timestamp could commit at any.
+            timestamp: Timestamp(lock.timestamp).max(Self::UNKNOWN.timestamp),
+            transaction: u128::from(lock.transaction_high) << 64 | u128::from(lock.transaction),
+            since: Timestamp(lock.since),
         }
     }
 }

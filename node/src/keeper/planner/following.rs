@@ -47,7 +47,7 @@ impl Planner {
                     work.asked.and_then(|(sequence, epoch)| look.range.decline(sequence, epoch));
                 for release in held.into_iter().chain(asked) {
                     round.note(Event::Release, Some(release.range));
-                    round.node.0.releases.send(leader, release);
+                    round.node.0.send_release(leader, release);
                 }
             }
             work.wake_at(work.lease.next);

@@ -58,6 +58,7 @@ impl OwnWrite<'_> {
         self.0.end_evaluation(|range, replica, tracked| {
             // In one step, so that no visit finds it neither evaluating nor proposed.
             replica.release_write(tracked, &mut woken_after_unlocking);
+            range.keep_up_with_lead(replica);
             Submitted::new(range, replica, at, false)
         })
     }

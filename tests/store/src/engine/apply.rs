@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use closedts_node::{Applied, Command, NewRange, RangeId, Rejected, Settings};
 use redb::WriteTransaction;
 
-use super::{Data, Engine, Payload, new_machine};
+use super::{Data, Engine, Payload, locks::resolve, new_machine};
 use crate::{
     disk::{Descriptor, Image, Machine, put_versions},
     protocol::{Response, Version},
@@ -28,11 +28,11 @@ impl Engine {
             Payload::Command { id: proposal, command, data } => {
                 let mut range =
                     self.group(id).machine.range.clone().context("a command without a range")?;
+                let touched = data.touched();
                 let response = self.apply_command(batch, &mut range, &command, data)?;
-                let state = range.state.clone();
-                self.group(id).machine.range = Some(range);
+                self.group(id).machine.range = Some(range.clone());
                 self.tell(move |engine| {
-                    engine.node.range(id).inspect(|range| range.applied(&state));
+                    engine.tell_applied(&range, touched);
                     engine.answer(proposal, response);
                 });
             }
@@ -55,6 +55,20 @@ impl Engine {
                 self.node.audit(command);
                 return Ok(Response::Written(timestamp));
             }
+            (Ok(Applied::Write(_)), Data::Lock { account, .. })
+                if range.locks.contains_key(&account) =>
+            {
+                return Ok(Response::Refused("the account is locked".into()));
+            }
+            (Ok(Applied::Write(timestamp)), Data::Lock { account, lock }) => {
+                range.locks.insert(account, lock);
+                self.node.audit(command);
+                return Ok(Response::Written(timestamp));
+            }
+            (Ok(Applied::Other), Data::Resolve { account, transaction, step }) => {
+                self.node.audit(command);
+                return resolve(batch, range, (account, transaction), step);
+            }
             (Ok(Applied::Split(new)), Data::Split { key }) => self.split(batch, range, new, key)?,
             (Ok(Applied::Merge(merge)), Data::Merge(image)) => {
                 let right = image.machine.range.context("a merge without a range")?;
@@ -62,6 +76,7 @@ impl Engine {
                 merge.absorb(&right.state)?;
                 eprintln!("merged range {} away", right.id());
                 (range.end, range.next) = (right.end, right.next);
+                range.locks.extend(right.locks);
                 self.make_room(batch, range)?;
             }
             (Ok(Applied::Other), Data::None) => {}
@@ -77,12 +92,14 @@ impl Engine {
         new: NewRange,
         key: String,
     ) -> Result<()> {
-        let right = Descriptor { start: key.clone(), state: new.state().clone(), ..left.clone() };
+        let (state, locks) = (new.state().clone(), left.locks.split_off(&key));
+        let right = Descriptor { start: key.clone(), state, locks, ..left.clone() };
         (left.end, left.next) = (key, Some(right.id()));
-        self.add_group(batch, right.id(), new_machine(Some(right)))?;
+        self.add_group(batch, right.id(), new_machine(Some(right.clone())))?;
         let left = left.id();
         self.after_commit(move |engine| {
             engine.node.range(left).context("the left side is open")?.open_right(new)?;
+            engine.tell_locks(&right);
             Ok(())
         });
         Ok(())
@@ -110,7 +127,10 @@ impl Engine {
         match self.node.range(id).zip(image.machine.range.clone()) {
             Some((replica, range)) => {
                 let snapshot = replica.begin_snapshot();
-                self.tell(move |_| snapshot.finish(&range.state));
+                self.tell(move |engine| {
+                    snapshot.finish(&range.state);
+                    engine.tell_locks(&range);
+                });
             }
             None => self.announce(&image.machine),
         }
@@ -123,11 +143,12 @@ impl Engine {
     /// Tells the library of a machine that it has not seen.
     pub(super) fn announce(&mut self, machine: &Machine) {
         let Machine { leases, range, .. } = machine.clone();
-        self.after_commit(move |Engine { node, .. }| {
-            leases.iter().for_each(|record| node.observe(record));
-            range
-                .map(|range| node.open(&range.state, &Settings::policy(range.policy)))
-                .transpose()?;
+        self.after_commit(move |engine| {
+            leases.iter().for_each(|record| engine.node.observe(record));
+            if let Some(range) = range {
+                engine.node.open(&range.state, &Settings::policy(&range.policy))?;
+                engine.tell_locks(&range);
+            }
             Ok(())
         });
     }

@@ -1,4 +1,4 @@
-//! Starts the changes that clients ask for, finishes merges, and answers clients whose command was lost.
+//! Starts the changes that clients ask for, finishes merges and transactions, and answers clients whose command was lost.
 
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,10 @@ impl Engine {
         for descriptor in self.ranges() {
             let Some(range) = self.node.range(descriptor.id()) else { continue };
             match range.lease_status() {
-                Ok(_) => self.absorb_frozen_neighbour(&range, descriptor)?,
+                Ok(_) => {
+                    self.end_abandoned_locks(&range, descriptor)?;
+                    self.absorb_frozen_neighbour(&range, descriptor)?;
+                }
                 Err(Unavailable::Frozen) => self.thaw(&range, descriptor),
                 Err(_) => {}
             }
