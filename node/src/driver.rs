@@ -272,8 +272,10 @@ impl Driver {
             let Some(replica) = slot.as_ref().filter(|replica| replica.is(id)) else { continue };
             let range = self.node.table.range_of(id);
             let is_listed = self.node.withheld.lock().contains_key(&range);
-            let broken = replica.broken_invariant(self.node.locks.get().is_some()).or((is_listed != replica.is_withheld())
-                .then_some("the node lists a range as withheld exactly while it is"));
+            let broken = replica
+                .broken_invariant(self.node.locks.get().is_some())
+                .or((is_listed != replica.is_withheld())
+                    .then_some("the node lists a range as withheld exactly while it is"));
             drop(slot);
             if let Some(invariant) = broken {
                 panic!("range {range} breaks an invariant: {invariant}");

@@ -456,7 +456,9 @@ fn on_request_concurrent_reads_share_about_one_message_a_millisecond() {
     let (node, driver) = new_node(2);
     let _link = driver.connect(follower.socket()).unwrap();
     let _range = Replicated::led_by(0, 1, REGIONAL, &[new_node(1).0, node.clone()]);
-    eventually("it is attached", || node.status().interval.is_some() && follower.links_up() == 2);
+    eventually("it is attached", || {
+        node.status().interval.is_some() && node.clock().stamp().is_ok() && follower.links_up() == 2
+    });
 
     let start = Instant::now();
     let leaseholder = RUNTIME.spawn(async move {

@@ -16,6 +16,8 @@ const KEY_BYTES: [[u8; 1]; KEYS] = [[0], [1], [2], [3], [4], [5]];
 pub struct Account {
     pub rows: usize,
     pub lock: Option<HeldLock>,
+    /// A transaction that has ended here, or an older one, takes no lock again.
+    newest_ended: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +68,7 @@ impl Data {
     ) -> Option<(LockChange<'static>, HeldLock)> {
         let account = self.span.contains(&key).then(|| &mut self.accounts[key])?;
         match (step, &mut account.lock) {
-            (Step::Lock(new), lock @ None) => {
+            (Step::Lock(new), lock @ None) if Some(new.transaction) > account.newest_ended => {
                 Some((LockChange::Taken(lock.insert(new).of(key)), new))
             }
             (Step::Raise(id, to), Some(lock)) if lock.transaction == id => {
@@ -74,6 +76,7 @@ impl Data {
                 Some((LockChange::Raised { transaction: id as u128, timestamp: to }, *lock))
             }
             (Step::End(id, commit), Some(lock)) if lock.transaction == id => {
+                account.newest_ended = Some(id);
                 account.rows += usize::from(commit.is_some());
                 Some((LockChange::Ended(&KEY_BYTES[key]), account.lock.take()?))
             }

@@ -28,7 +28,9 @@ impl Data {
             return None;
         };
         let raise = match self {
-            &Self::Resolve { transaction, step: TransactionStep::Raise(to), .. } => Some((transaction, to)),
+            &Self::Resolve { transaction, step: TransactionStep::Raise(to), .. } => {
+                Some((transaction, to))
+            }
             _ => None,
         };
         Some(Touched { account: account.clone(), raise })
@@ -70,10 +72,14 @@ impl Engine {
     pub(super) fn tell_applied(&self, descriptor: &Descriptor, touched: Option<Touched>) {
         let Some(range) = self.node.range(descriptor.id()) else { return };
         let Some(locks) = &self.locks else { return range.applied(&descriptor.state) };
-        let change = touched.as_ref().map(|Touched { account, raise }| match (descriptor.locks.get(account), *raise) {
-            (Some(lock), Some((transaction, timestamp))) if lock.transaction == transaction => LockChange::Raised { transaction: transaction.into(), timestamp },
-            (Some(lock), _) => LockChange::Taken(for_library(account, lock)),
-            (None, _) => LockChange::Ended(account.as_bytes()),
+        let change = touched.as_ref().map(|Touched { account, raise }| {
+            match (descriptor.locks.get(account), *raise) {
+                (Some(lock), Some((transaction, timestamp))) if lock.transaction == transaction => {
+                    LockChange::Raised { transaction: transaction.into(), timestamp }
+                }
+                (Some(lock), _) => LockChange::Taken(for_library(account, lock)),
+                (None, _) => LockChange::Ended(account.as_bytes()),
+            }
         });
         if locks.applied(&range, &descriptor.state, change.as_slice()).is_err() {
             self.tell_locks(descriptor);
