@@ -122,6 +122,12 @@ impl Clock {
         }
     }
 
+    /// For a caller with a timer of its own: how long to sleep before asking again, until the clock has
+    /// reached the timestamp.
+    pub fn pause_for(&self, timestamp: Timestamp) -> Option<Duration> {
+        Some(timestamp.since(self.now()).min(RECHECK)).filter(|pause| !pause.is_zero())
+    }
+
     /// The latest reading that binds the node, without taking a new one.
     #[inline]
     pub(crate) fn last(&self) -> Timestamp {
@@ -155,9 +161,5 @@ impl Clock {
         let (Ok(last) | Err(last)) =
             self.last.fetch_update(SeqCst, SeqCst, |last| Some(after(last).0));
         after(last)
-    }
-
-    fn pause_for(&self, timestamp: Timestamp) -> Option<Duration> {
-        Some(timestamp.since(self.now()).min(RECHECK)).filter(|pause| !pause.is_zero())
     }
 }

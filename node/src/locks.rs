@@ -101,7 +101,8 @@ impl Locks {
         self.replace(range, Progress::State(state), locks);
     }
 
-    /// [`applied`](Self::applied), in place of [`OwnRange::applied`].
+    /// [`applied`](Self::applied), in place of [`OwnRange::applied`]. Call it before any other report
+    /// with a later index, which would let reads pass these locks.
     #[inline]
     pub fn applied_own(
         &self,
@@ -232,15 +233,15 @@ impl NodeState {
         Some(std::mem::take(&mut self.locks.get()?.0.get(replica.index()).lock()))
     }
 
-    /// Whether a lock could change what a read sees, if the node knows of locks at all. `proposed` is
-    /// the last LAI that was proposed before the read was accepted.
+    /// Whether a lock could change what a read sees, if the node knows of locks at all. Locks that
+    /// are taken after the LAI `earlier` were proposed after the read was accepted.
     pub(crate) fn is_locked(
         &self,
         replica: ReplicaId,
         read: &crate::Read,
-        proposed: Lai,
+        earlier: Lai,
     ) -> Option<bool> {
         let locks = self.locks.get()?.0.get(replica.index()).lock();
-        Some(!locks.are_known || locks.open.blocks(read, proposed))
+        Some(!locks.are_known || locks.open.blocks(read, earlier))
     }
 }

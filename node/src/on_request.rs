@@ -96,6 +96,17 @@ impl Request {
         self.outcome()
     }
 
+    /// [`ready`](Self::ready), for a caller with a deadline and an executor of its own.
+    pub fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<Grant, Redirect>> {
+        self.poll(context).map(|()| self.conclude())
+    }
+
+    /// What to do if the deadline is now, unless the read is ready.
+    pub fn redirect(&self) -> Option<Redirect> {
+        let late = |part: &Part| redirect(part.range.id(), part.leaseholder, Declined::Deadline);
+        self.failure.or(self.pending.last().map(late))
+    }
+
     pub(crate) fn new(node: &Node, ranges: &[RangeId], read: Option<Read>, basis: Basis) -> Self {
         Self::start(node, ranges.iter().map(|&range| (range, None)), read, basis)
     }
@@ -203,8 +214,7 @@ impl Request {
     }
 
     fn outcome(&self) -> Result<Grant, Redirect> {
-        let late = |part: &Part| redirect(part.range.id(), part.leaseholder, Declined::Deadline);
-        match self.failure.or(self.pending.last().map(late)) {
+        match self.redirect() {
             Some(redirect) => Err(redirect),
             None => Ok(Grant::new(self.node.clone(), self.read, self.basis, self.granted.clone())),
         }

@@ -39,7 +39,7 @@ pub(crate) use self::{
 use self::{
     cell::{Cell, GROUP_SLOTS},
     index::Index,
-    locks::LockCell,
+    locks::OldestLocks,
     row::{Row, Stored},
 };
 pub use self::{entry::Keeping, negotiate::TooStale, wait::Wait, watch::WatchEnded};
@@ -55,7 +55,7 @@ pub struct Table {
     /// A table with no replicas never allocates these.
     cells: Arena<Cell>,
     /// Nor does one with no locks allocate these.
-    locks: OnceLock<Arena<LockCell>>,
+    locks: OnceLock<OldestLocks>,
     expects_locks: AtomicBool,
     /// Each group's timestamp.
     groups: Box<[AtomicU64; GROUP_SLOTS]>,
@@ -226,7 +226,7 @@ impl Table {
         let apply = |(range, applied, lock): &(_, _, Option<Box<_>>)| match self.replica(*range) {
             Some(replica)
                 if lock.is_none()
-                    && !self.cells.get(replica.slot).has_had_locks()
+                    && !self.has_had_locks(replica)
                     && self.try_apply(replica, *applied) =>
             {
                 Ok(())
@@ -304,7 +304,7 @@ impl Table {
         basis: Basis,
         is_wanted: impl FnOnce(u32) -> bool,
     ) -> Option<Timestamp> {
-        let below_locks = || self.below_locks(slot, basis);
+        let below_locks = || self.below_stored_lock(slot, basis);
         self.cells.peek(slot)?.read(is_wanted, |group| self.group_closed(group), below_locks)
     }
 

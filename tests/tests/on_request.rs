@@ -11,11 +11,10 @@ use closedts_tests::{
     cluster::{PATIENCE, Sidecar, Signal, cluster, eventually, new_node, planned},
     promise::{GLOBAL, REGIONAL, lead},
     replicated::{LEASE, Replicated},
-    scene::{A, B, Scene, at, ms},
+    scene::{A, B, C, Scene, at, ms},
     store::{Call, RUNTIME, block_on, read},
 };
 use closedts_wire::{
-    Asker, Body, CloseRequest, PeerMessage,
     api::{self, verdict::Outcome},
     limits,
 };
@@ -265,39 +264,42 @@ fn on_request_no_read_takes_an_answer_from_before_it_began() {
 
 #[test]
 fn on_request_a_flood_is_bounded_at_both_ends() {
+    const EACH: usize = limits::OPEN_REQUESTS / 4;
     let mut scene = Scene::led(REGIONAL, 10_000);
-    let open: Vec<_> =
-        (0..limits::OPEN_REQUESTS).map(|_| scene.node(B).request_present(&[ONE])).collect();
-    assert_eq!(
-        scene.node(B).request_present(&[ONE]).try_ready().unwrap_err().cause,
-        Declined::Busy
-    );
-    let (write, messages) = (scene.propose(A, 1, 100), scene.network.take_messages(B));
-    assert_eq!(messages.len(), limits::OPEN_REQUESTS / limits::REQUESTS_PER_MESSAGE);
-    messages.into_iter().for_each(|message| assert!(scene.network.deliver_message(B, message)));
-    drop(open);
-
-    let (timestamp, uncertainty_limit) = (at(101), Timestamp::NONE);
-    let request =
-        CloseRequest { number: 0, range: ONE, timestamp, uncertainty_limit, ignores_locks: false };
-    for from in [1, 2] {
-        scene.network.deliver_message(
-            from,
-            PeerMessage { peer: NodeId(0), body: Body::Requests(Asker(0), vec![request]) },
-        );
-    }
-    let outcomes = |scene: &mut Scene| {
-        let answers =
-            scene.network.take_messages(A).into_iter().flat_map(|PeerMessage { peer, body }| {
-                let Body::Answers(_, answers) = body else { panic!("{body:?}") };
-                answers.into_iter().map(move |answer| (peer.0, answer.outcome.err()))
-            });
-        answers.collect::<Vec<_>>()
+    (2..=5).for_each(|range| (scene.create(range, REGIONAL), scene.acquire(A, range, 10_000)).1);
+    let writes = Vec::from_iter((1..=5).map(|range| scene.propose(A, range, 100)));
+    let follower = scene.node(B);
+    let mut open: Vec<_> =
+        (0..limits::OPEN_REQUESTS).map(|_| follower.request_present(&[ONE])).collect();
+    let is_busy = |request: &mut Request| request.try_ready().unwrap_err().cause == Declined::Busy;
+    assert!(is_busy(&mut follower.request_present(&[RangeId(2)])));
+    let exchange = |scene: &mut Scene| {
+        for from in [B, C, A] {
+            let messages = scene.network.take_messages(from);
+            assert!(messages.len() <= 5);
+            messages
+                .into_iter()
+                .for_each(|message| assert!(scene.network.deliver_message(from, message)));
+        }
     };
-    assert_eq!(outcomes(&mut scene), [(1, Some(Declined::Busy))]);
-    scene.commit(&write).unwrap();
-    let late = outcomes(&mut scene);
-    assert!(late.len() == limits::OPEN_REQUESTS + 1 && late.contains(&(2, None)));
+    // One range takes only its share at the leaseholder.
+    exchange(&mut scene);
+    open.retain_mut(|request| !is_busy(request));
+    assert_eq!(open.len(), EACH);
+
+    // Requests that their asker has given up still count there.
+    for range in 2..=4 {
+        let _given_up: Vec<_> =
+            (0..EACH).map(|_| follower.request_present(&[RangeId(range)])).collect();
+        exchange(&mut scene);
+    }
+    let [mut refused, mut other] =
+        [B, C].map(|host| scene.node(host).request_present(&[RangeId(5)]));
+    exchange(&mut scene);
+    assert!(is_busy(&mut refused) && !is_busy(&mut other));
+    writes.iter().for_each(|write| scene.commit(write).unwrap());
+    exchange(&mut scene);
+    assert!(open.iter_mut().chain([&mut other]).all(|request| request.try_ready().is_ok()));
 }
 
 #[test]
@@ -411,6 +413,17 @@ fn on_request_works_through_check_by_sidecar_and_embedded_with_no_tick() {
             assert_eq!(verdicts[node].lai, ranges[node].state.applied().lai.0);
         }
     }
+    let unasked = check(
+        &plans[1],
+        &[api::Read { uncertainty_limit: ranges[0].replicas[1].closed().0, ..read(1, 5) }],
+        PATIENCE,
+    )
+    .unwrap()
+    .requested[0];
+    assert_eq!(
+        (unasked.timestamp, unasked.local_limit, unasked.generation),
+        (5, unasked.global_limit, None)
+    );
     let _stuck = ranges[0].propose();
     let api::CheckResponse { verdicts, requested } =
         check(&plans[2], &[read(1, Timestamp::wall().0), read(9, 0)], ms(50)).unwrap();

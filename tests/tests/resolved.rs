@@ -262,8 +262,20 @@ fn resolved_works_for_a_store_with_its_own_log_format() {
     locks.applied_own(&range, Lai(3), &[LockChange::Ended(b"a")]).unwrap();
     assert!(range.resolved() > lock);
 
-    let grant = node.request_present(&[ONE]).try_ready().unwrap();
-    assert!(grant.confirm_own(ONE, Lai(3)).is_ok() && grant.confirm_own(ONE, Lai(4)).is_err());
+    // A request waits for the entry that has no index yet, and for no later one.
+    let submit = || {
+        let write = range.write(node.clock().now()).unwrap();
+        (write.timestamp(), write.submit().unwrap())
+    };
+    let ((_, earlier), mut request, (later, entry)) =
+        (submit(), node.request_present(&[ONE]), submit());
+    assert!(request.try_ready().is_err());
+    earlier.at_index(Lai(4));
+    range.applied(Lai(4));
+    let grant = request.try_ready().unwrap();
+    entry.refused();
+    assert!(grant.timestamp() < later);
+    assert!(grant.confirm_own(ONE, Lai(4)).is_ok() && grant.confirm_own(ONE, Lai(5)).is_err());
 }
 
 proptest! {

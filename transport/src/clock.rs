@@ -29,11 +29,12 @@ impl SharedClock {
     }
 }
 
-/// When a node next ticks. Being woken costs a peer more than taking a tick does, so nodes tick in
-/// groups, as nearly as their clocks agree. One group of all would overflow a small socket buffer.
+/// When a node next ticks. Being woken costs a peer more than taking a tick does, so nodes tick
+/// together, as nearly as their clocks agree. A group has as many as a small socket buffer holds ticks.
 pub fn next_tick_of(node: NodeId, interval: Duration) -> Instant {
     const GROUPS: u32 = 4;
-    let group = (node.0 % u64::from(GROUPS)) as u32;
+    const GROUP_SIZE: u64 = 256;
+    let group = (node.0 / GROUP_SIZE % u64::from(GROUPS)) as u32;
     next_multiple_after(interval / GROUPS * group, interval)
 }
 
@@ -50,9 +51,10 @@ mod tests {
     #[test]
     fn nodes_tick_in_four_groups_that_share_the_interval() {
         let hour = Duration::from_secs(3600);
-        let ticks = [0, 1, 2, 3, 4].map(|node| next_tick_of(NodeId(node), hour) + 2 * hour);
+        let ticks =
+            [1, 255, 256, 512, 999, 1024].map(|node| next_tick_of(NodeId(node), hour) + 2 * hour);
         let quarters_later =
             |tick: Instant| (tick - (ticks[0] - 2 * hour)).div_duration_f64(hour / 4).round();
-        assert_eq!(ticks.map(|tick| quarters_later(tick) as u64 % 4), [0, 1, 2, 3, 0]);
+        assert_eq!(ticks.map(|tick| quarters_later(tick) as u64 % 4), [0, 0, 1, 2, 3, 0]);
     }
 }

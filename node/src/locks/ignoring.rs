@@ -50,6 +50,11 @@ impl IgnoringLocks<'_, Range> {
         self.0.wait_by(read, deadline, Basis::Closed).await
     }
 
+    /// See [`Range::ready`].
+    pub async fn ready(self, read: &Read) -> Result<Timestamp, Refusal> {
+        self.0.ready_by(read, Basis::Closed).await
+    }
+
     /// See [`Range::wait_blocking`].
     pub fn wait_blocking(self, read: &Read, deadline: Instant) -> Result<Timestamp, Refusal> {
         self.0.wait_blocking_by(read, deadline, Basis::Closed)

@@ -66,10 +66,10 @@ impl OpenLocks {
 
     /// A lock in the uncertainty interval may belong to a transaction that was acknowledged before the
     /// read began. One that was proposed after the read was accepted cannot.
-    pub(super) fn blocks(&self, read: &Read, proposed: Lai) -> bool {
+    pub(super) fn blocks(&self, read: &Read, earlier: Lai) -> bool {
         self.0.as_ref().is_some_and(|tables| {
             tables.order.range(..=(read.limit(), u128::MAX)).any(|(lowest, id)| {
-                *lowest <= read.timestamp || tables.transactions[id].first_lai <= proposed
+                *lowest <= read.timestamp || tables.transactions[id].first_lai <= earlier
             })
         })
     }

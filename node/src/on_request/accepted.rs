@@ -4,7 +4,7 @@ use std::{
 };
 
 use closedts_receiver::{Basis, Read};
-use closedts_wire::{Closed, Declined, Promise, Timestamp};
+use closedts_wire::{Closed, Declined, Lai, Promise, Timestamp};
 
 use crate::{LeaseholderRead, Range, Unavailable, Uncertainty, replica::Replica};
 
@@ -13,6 +13,8 @@ use crate::{LeaseholderRead, Range, Unavailable, Uncertainty, replica::Replica};
 pub(super) struct Accepted {
     read: LeaseholderRead,
     basis: Basis,
+    /// Every earlier write that it could see has applied by this LAI, once that is known.
+    settled: Option<Lai>,
     /// Its place among the replica's waiting reads, once it has had to wait.
     ticket: Option<u64>,
 }
@@ -41,7 +43,7 @@ impl Accepted {
             replica.raise_floor(read.timestamp);
             Ok(accepted)
         });
-        Ok(Self { read: read.map_err(declined)?, basis, ticket: None })
+        Ok(Self { read: read.map_err(declined)?, basis, settled: None, ticket: None })
     }
 
     pub(super) fn accepted_at(&self) -> Timestamp {
@@ -49,12 +51,13 @@ impl Accepted {
     }
 
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Result<Closed, Declined>> {
-        let Self { read, basis, ticket } = self;
-        let LeaseholderRead { range, proposed, generation, accepted, permit, .. } = &*read;
+        let Self { read, basis, settled, ticket } = self;
+        let LeaseholderRead { range, generation, accepted, permit, .. } = &*read;
         // Under the replica's lock, so the locks are those at the applied LAI.
-        let answer = |replica: &Replica| {
+        let mut answer = |replica: &Replica| {
+            let earlier = *settled.get_or_insert(replica.applied().lai);
             let is_locked = (*basis == Basis::Resolved)
-                .then(|| range.node.is_locked(range.replica_id, &read.read, *proposed))
+                .then(|| range.node.is_locked(range.replica_id, &read.read, earlier))
                 .flatten();
             (is_locked != Some(true)).then(|| Closed {
                 promise: Promise { lai: replica.applied().lai, closed: read.read.timestamp },
@@ -65,7 +68,7 @@ impl Accepted {
                 awaited_locks: is_locked.is_some(),
             })
         };
-        let mut outcome = read.progress(None, answer);
+        let mut outcome = read.progress(None, &mut answer);
         if outcome == Err(Unavailable::WritesInFlight) {
             let ticket = *ticket.get_or_insert_with(|| range.node.tickets.fetch_add(1, Relaxed));
             outcome = read.progress(Some((ticket, &mut Some(waker.clone()))), answer);

@@ -1,7 +1,7 @@
 //! The leaseholder's side: other nodes' requests, from their arrival until they are answered.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     mem,
     sync::Arc,
     task::{Poll, Wake, Waker},
@@ -9,7 +9,8 @@ use std::{
 
 use closedts_receiver::{Basis, Read};
 use closedts_wire::{
-    Asker, Body, CloseAnswer, CloseRequest, Closed, Declined, NodeId, PeerMessage, RangeId, limits,
+    Asker, Body, CloseAnswer, CloseRequest, Closed, Declined, NodeId, PeerMessage, RangeId,
+    Timestamp, limits,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -17,15 +18,33 @@ use tokio::sync::Notify;
 use super::Accepted;
 use crate::Node;
 
+/// A look at a queue ends after so many requests that must go on waiting, however long the queue is.
+const LOOKS: usize = 16;
+/// Queues that are looked at between two messages or ticks.
+const QUEUES_AT_ONCE: usize = 256;
+/// So that one range that is stuck leaves a peer room for its others.
+const QUEUE_LENGTH: usize = limits::OPEN_REQUESTS / 4;
+
 pub(crate) struct Answering {
     node: Node,
     /// Requests that writes or locks are in the way of.
-    waiting: BTreeMap<RangeId, Vec<Waiting>>,
+    waiting: BTreeMap<Queue, VecDeque<Waiting>>,
+    /// Stirred queues that have yet to be looked at.
+    to_review: BTreeSet<Queue>,
     /// For each peer, how many of its requests wait or have an answer that is not sent.
     open: BTreeMap<NodeId, usize>,
     /// Answers to requests that had to wait.
     late: BTreeMap<(NodeId, Asker), Late>,
     stirred: Arc<Stirred>,
+}
+
+/// Requests that are alike. What is in the way of one is mostly in the way of those that came later.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Queue {
+    range: RangeId,
+    peer: NodeId,
+    is_present: bool,
+    ignores_locks: bool,
 }
 
 struct Waiting {
@@ -41,21 +60,22 @@ struct Late {
     expects_ride: bool,
 }
 
-/// The ranges where a waiting request may now have its answer.
+/// The queues where a waiting request may now have its answer.
 struct Stirred {
-    ranges: Mutex<BTreeSet<RangeId>>,
+    queues: Mutex<BTreeSet<Queue>>,
     has_messages: Arc<Notify>,
 }
 
-struct RangeWaker(RangeId, Arc<Stirred>);
+struct QueueWaker(Queue, Arc<Stirred>);
 
 impl Answering {
     pub(crate) fn new(node: Node) -> Self {
         let has_messages = node.0.has_messages.clone();
-        let stirred = Arc::new(Stirred { ranges: Mutex::default(), has_messages });
+        let stirred = Arc::new(Stirred { queues: Mutex::default(), has_messages });
         Self {
             node,
             waiting: BTreeMap::new(),
+            to_review: BTreeSet::new(),
             open: BTreeMap::new(),
             late: BTreeMap::new(),
             stirred,
@@ -74,10 +94,16 @@ impl Answering {
         {
             let read = Read { uncertainty_limit, ..Read::at(timestamp) };
             let basis = Basis::ignoring_locks_if(ignores_locks);
+            let queue = Queue {
+                range,
+                peer: from.0,
+                is_present: timestamp == Timestamp::NONE,
+                ignores_locks,
+            };
             let replica = self.node.range(range).ok_or(Declined::NoLease);
             let outcome =
                 match replica.and_then(|replica| Accepted::new(&replica, &read, basis, now)) {
-                    Ok(accepted) => self.answer_or_keep(range, Waiting { from, number, accepted }),
+                    Ok(accepted) => self.answer_or_keep(queue, Waiting { from, number, accepted }),
                     Err(declined) => Some(Err(declined)),
                 };
             answers.extend(outcome.map(|outcome| CloseAnswer { number, outcome }));
@@ -93,7 +119,7 @@ impl Answering {
     /// No event marks the end of a lease, or of the time that a request may wait.
     pub(crate) fn handle_tick(&mut self) {
         if !self.waiting.is_empty() {
-            self.stirred.ranges.lock().extend(self.waiting.keys());
+            self.stirred.queues.lock().extend(self.waiting.keys());
             self.stirred.has_messages.notify_one();
         }
     }
@@ -117,49 +143,63 @@ impl Answering {
     }
 
     pub(crate) fn has_unsent(&self) -> bool {
-        self.late.values().any(|late| !late.answers.is_empty())
+        !self.to_review.is_empty()
+            || !self.stirred.queues.lock().is_empty()
+            || self.late.values().any(|late| !late.answers.is_empty())
     }
 
     fn answer_or_keep(
         &mut self,
-        range: RangeId,
+        queue: Queue,
         mut request: Waiting,
     ) -> Option<Result<Closed, Declined>> {
-        if let Poll::Ready(outcome) = request.accepted.poll(&self.waker(range)) {
+        if let Poll::Ready(outcome) = request.accepted.poll(&self.waker(queue)) {
             return Some(outcome);
         }
-        let open = self.open.entry(request.from.0).or_default();
-        if *open >= limits::OPEN_REQUESTS {
+        let is_long = self.waiting.get(&queue).is_some_and(|waiting| waiting.len() >= QUEUE_LENGTH);
+        if is_long || self.open.get(&queue.peer) >= Some(&limits::OPEN_REQUESTS) {
             return Some(Err(Declined::Busy));
         }
-        *open += 1;
-        self.waiting.entry(range).or_default().push(request);
+        *self.open.entry(queue.peer).or_default() += 1;
+        self.waiting.entry(queue).or_default().push_back(request);
         None
     }
 
     fn review_stirred(&mut self) {
-        let stirred = mem::take(&mut *self.stirred.ranges.lock());
-        for range in stirred {
-            let Some(mut waiting) = self.waiting.remove(&range) else { continue };
-            let (waker, now) = (self.waker(range), self.node.clock().now());
-            waiting.retain_mut(|Waiting { from, number, accepted }| {
-                let outcome = match accepted.poll(&waker) {
-                    Poll::Ready(outcome) => outcome,
-                    // Its asker may have given up, and otherwise asks again.
-                    Poll::Pending if now >= accepted.accepted_at() + limits::REQUEST_WAIT => {
-                        Err(Declined::StillWaiting)
-                    }
-                    Poll::Pending => return true,
-                };
-                self.late
-                    .entry(*from)
-                    .or_default()
-                    .answers
-                    .push(CloseAnswer { number: *number, outcome });
-                false
-            });
-            self.waiting.extend((!waiting.is_empty()).then_some((range, waiting)));
+        if self.to_review.is_empty() {
+            self.to_review = mem::take(&mut *self.stirred.queues.lock());
         }
+        for _ in 0..QUEUES_AT_ONCE {
+            let Some(queue) = self.to_review.pop_first() else { return };
+            self.review(queue);
+        }
+    }
+
+    fn review(&mut self, queue: Queue) {
+        let Some(mut waiting) = self.waiting.remove(&queue) else { return };
+        let (waker, now, mut kept) = (self.waker(queue), self.node.clock().now(), 0);
+        while let Some(Waiting { from, number, accepted }) =
+            waiting.get_mut(kept).filter(|_| kept < LOOKS)
+        {
+            let outcome = match accepted.poll(&waker) {
+                Poll::Ready(outcome) => outcome,
+                // Its asker may have given up, and otherwise asks again.
+                Poll::Pending if now >= accepted.accepted_at() + limits::REQUEST_WAIT => {
+                    Err(Declined::StillWaiting)
+                }
+                Poll::Pending => {
+                    kept += 1;
+                    continue;
+                }
+            };
+            self.late
+                .entry(*from)
+                .or_default()
+                .answers
+                .push(CloseAnswer { number: *number, outcome });
+            waiting.remove(kept);
+        }
+        self.waiting.extend((!waiting.is_empty()).then_some((queue, waiting)));
     }
 
     /// As many as the message has room for.
@@ -171,8 +211,8 @@ impl Answering {
         self.open.extend((open > 0).then_some((to.0, open)));
     }
 
-    fn waker(&self, range: RangeId) -> Waker {
-        Arc::new(RangeWaker(range, self.stirred.clone())).into()
+    fn waker(&self, queue: Queue) -> Waker {
+        Arc::new(QueueWaker(queue, self.stirred.clone())).into()
     }
 }
 
@@ -180,10 +220,10 @@ fn message((peer, asker): (NodeId, Asker), answers: Vec<CloseAnswer>) -> Option<
     (!answers.is_empty()).then(|| PeerMessage { peer, body: Body::Answers(asker, answers) })
 }
 
-impl Wake for RangeWaker {
+impl Wake for QueueWaker {
     fn wake(self: Arc<Self>) {
-        let Self(range, stirred) = &*self;
-        if stirred.ranges.lock().insert(*range) {
+        let Self(queue, stirred) = &*self;
+        if stirred.queues.lock().insert(*queue) {
             stirred.has_messages.notify_one();
         }
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use closedts_receiver::{Basis, Read, Refusal, Woken};
-use closedts_wire::{Explanation, Lai, NodeId, Timestamp};
+use closedts_wire::{Explanation, NodeId, Timestamp};
 use futures_timer::Delay;
 use futures_util::FutureExt;
 
@@ -40,9 +40,9 @@ pub enum Route {
 pub struct LeaseholderRead {
     pub(crate) range: Range,
     pub(crate) read: Read,
-    /// The last LAI proposed when it was accepted. Later writes in its uncertainty interval are
+    /// The number of the last proposal when it was accepted. Later writes in its uncertainty interval are
     /// concurrent with it, so a busy range cannot starve it.
-    pub(crate) proposed: Lai,
+    proposed: u64,
     lease_sequence: u64,
     pub(crate) generation: u64,
     pub(crate) accepted: Timestamp,
@@ -117,6 +117,16 @@ impl Range {
     /// [`wait`](Self::wait), for a plain thread.
     pub fn wait_blocking(&self, read: &Read, deadline: Instant) -> Result<Timestamp, Refusal> {
         self.wait_blocking_by(read, deadline, Basis::Resolved)
+    }
+
+    /// [`wait`](Self::wait), with no deadline. It needs no runtime.
+    pub async fn ready(&self, read: &Read) -> Result<Timestamp, Refusal> {
+        self.ready_by(read, Basis::Resolved).await
+    }
+
+    pub(crate) async fn ready_by(&self, read: &Read, basis: Basis) -> Result<Timestamp, Refusal> {
+        self.until_servable(read, basis).await;
+        self.check_by(read, basis)
     }
 
     pub(crate) fn route_by(&self, read: &Read, basis: Basis) -> Route {
@@ -214,7 +224,7 @@ impl Range {
         Ok(LeaseholderRead {
             range: self.clone(),
             read: *read,
-            proposed: replica.last_proposed_lai(),
+            proposed: replica.proposals_so_far(),
             lease_sequence: replica.lease_sequence(),
             generation: replica.generation(),
             accepted: now,

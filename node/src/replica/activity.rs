@@ -25,6 +25,8 @@ pub(crate) struct Activity {
     pub(super) evaluating: Tracker,
     /// Commands that may still apply, in LAI order.
     pub(super) proposed: VecDeque<Proposal>,
+    /// How many there have been, for any range that has borrowed this.
+    pub(super) proposals: u64,
     /// The last closed timestamp put on a command.
     pub(super) carried: Timestamp,
     /// The last promise sent for the range alone, so that it is not sent twice.

@@ -39,8 +39,10 @@ impl Replica {
         if at != Timestamp::MAX {
             activity.newest_proposed = activity.newest_proposed.max(at);
         }
+        activity.proposals += 1;
         activity.proposed.push_back(Proposal {
             lai: UNPLACED,
+            number: activity.proposals,
             at,
             reshapes,
             supersedes: false,
@@ -49,7 +51,7 @@ impl Replica {
     }
 
     /// Gives a submitted entry its index, or settles one that has none. Entries that were submitted
-    /// alike hold closing back alike, so it does not matter which of them is taken.
+    /// alike hold closing back alike. The newest is taken, so that a read goes on waiting for the oldest.
     pub(crate) fn place(
         &mut self,
         (at, reshapes): (Timestamp, bool),
@@ -62,7 +64,7 @@ impl Replica {
         let first = proposed.partition_point(|proposal| proposal.lai < UNPLACED);
         let found = proposed
             .range(first..)
-            .position(|proposal| (proposal.at, proposal.reshapes) == (at, reshapes));
+            .rposition(|proposal| (proposal.at, proposal.reshapes) == (at, reshapes));
         if let (Some(proposal), Some(lai)) =
             (found.and_then(|found| proposed.remove(first + found)), index)
         {

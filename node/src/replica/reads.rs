@@ -3,21 +3,25 @@
 use std::{mem, task::Waker};
 
 use closedts_receiver::{Read, Woken};
-use closedts_wire::Lai;
 
 use super::{Activity, Replica};
 
 impl Replica {
-    /// Whether an unsettled write could change what the read sees. `proposed_before` is the last
-    /// LAI that was proposed before the read was accepted.
-    pub(crate) fn blocks_read(&self, read: &Read, proposed_before: Lai) -> bool {
+    /// Every proposal that is unsettled now has this number or a lower one.
+    pub(crate) fn proposals_so_far(&self) -> u64 {
+        self.activity.as_ref().map_or(0, |activity| activity.proposals)
+    }
+
+    /// Whether an unsettled write could change what the read sees. `proposed_before` is what
+    /// [`proposals_so_far`](Self::proposals_so_far) gave when the read was accepted.
+    pub(crate) fn blocks_read(&self, read: &Read, proposed_before: u64) -> bool {
         self.activity.as_ref().is_some_and(|activity| {
             activity.evaluating.bound() <= read.timestamp
                 || activity.proposed.iter().any(|write| {
                     // Such a write may have applied on another replica, and been seen there, before
                     // the read began. One proposed later is concurrent with the read.
                     let could_see = write.reshapes || write.at <= read.limit();
-                    write.at <= read.timestamp || (write.lai <= proposed_before && could_see)
+                    write.at <= read.timestamp || (write.number <= proposed_before && could_see)
                 })
         })
     }

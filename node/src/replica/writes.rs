@@ -18,6 +18,8 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct Proposal {
     pub(super) lai: Lai,
+    /// Its place in the order of proposing, which it has even before it has a LAI.
+    pub(super) number: u64,
     /// Nothing at or above this may be closed at an earlier LAI.
     pub(super) at: Timestamp,
     /// It changes which keys the range holds.
@@ -103,8 +105,11 @@ impl Replica {
         let lai = Lai(self.last_proposed_lai().0 + 1);
         let reshapes = matches!(operation, Operation::Split { .. } | Operation::Merge { .. });
         let supersedes = matches!(operation, Operation::Supersede);
-        self.activity().proposed.push_back(Proposal {
+        let activity = self.activity();
+        activity.proposals += 1;
+        activity.proposed.push_back(Proposal {
             lai,
+            number: activity.proposals,
             at: holds,
             reshapes,
             supersedes,

@@ -4,17 +4,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use closedts_wire::{Arena, OldestLock, Timestamp, sync::AtomicU64};
 
-use super::{ReplicaId, Table, row::Stored};
+use super::{ReplicaId, Table, cell::Cell, row::Stored};
 use crate::{Basis, Woken};
 
-/// An [`OldestLock`]. It is written under its entry's lock, and only `timestamp` is read without that.
+/// Each slot's [`OldestLock`]. It is written under its entry's lock.
 #[derive(Default)]
-#[repr(align(32))]
-pub(super) struct LockCell {
-    /// 0 while there is no lock.
-    timestamp: AtomicU64,
-    since: AtomicU64,
-    transaction: [AtomicU64; 2],
+pub(super) struct OldestLocks {
+    /// 0 where there is none. Readers take no lock for these, which are apart so that more fit the cache.
+    timestamps: Arena<AtomicU64>,
+    /// Its `since`, and the two halves of its transaction.
+    holders: Arena<[AtomicU64; 3]>,
 }
 
 impl Table {
@@ -41,44 +40,60 @@ impl Table {
         woken
     }
 
+    /// Whether the replica has ever been told of a lock.
+    #[inline]
+    pub fn has_had_locks(&self, replica: ReplicaId) -> bool {
+        self.cells.peek(replica.slot).is_some_and(Cell::has_had_locks)
+    }
+
     /// The replica's oldest lock, if it has any.
     pub fn oldest_lock(&self, replica: ReplicaId) -> Option<OldestLock> {
-        let cell = self.lock_cell(replica.slot)?;
+        let locks = self.locks.get().filter(|_| self.has_had_locks(replica))?;
         let _row = self.rows.get(replica.slot).stored.lock();
-        let [low, high] = cell.transaction.each_ref().map(|half| u128::from(half.load(Relaxed)));
-        let [timestamp, since] =
-            [&cell.timestamp, &cell.since].map(|at| Timestamp(at.load(Relaxed)));
+        let timestamp = Timestamp(locks.timestamps.get(replica.slot).load(Relaxed));
+        let [since, low, high] =
+            locks.holders.get(replica.slot).each_ref().map(|word| word.load(Relaxed));
+        let transaction = u128::from(high) << 64 | u128::from(low);
         let is_open =
             timestamp != Timestamp::NONE && self.replica_in(replica.slot) == Some(replica);
-        is_open.then_some(OldestLock { timestamp, transaction: high << 64 | low, since })
+        is_open.then_some(OldestLock { timestamp, transaction, since: Timestamp(since) })
     }
 
     /// The most that the locks of the slot's replica let it serve.
-    #[inline]
     pub(super) fn below_locks(&self, slot: u32, basis: Basis) -> Timestamp {
-        let cell = self.lock_cell(slot).filter(|_| basis == Basis::Resolved);
+        match self.cells.peek(slot).is_some_and(Cell::has_had_locks) {
+            true => self.below_stored_lock(slot, basis),
+            false => Timestamp::MAX,
+        }
+    }
+
+    /// The same, for a replica that is known to have had locks.
+    #[inline(always)]
+    pub(super) fn below_stored_lock(&self, slot: u32, basis: Basis) -> Timestamp {
+        let locks = self.locks.get().filter(|_| basis == Basis::Resolved);
+        let oldest = locks
+            .and_then(|locks| locks.timestamps.peek(slot))
+            .map_or(0, |oldest| oldest.load(Acquire));
         // With no lock, that wraps to the end of time.
-        cell.map_or(Timestamp::MAX, |cell| Timestamp(cell.timestamp.load(Acquire).wrapping_sub(1)))
+        Timestamp(oldest.wrapping_sub(1))
     }
 
     /// The caller holds the entry's lock.
     #[inline]
     pub(super) fn store_lock(&self, slot: u32, lock: Option<OldestLock>) {
         let Some(OldestLock { timestamp, transaction, since }) = lock else {
-            self.lock_cell(slot).inspect(|cell| cell.timestamp.store(0, Release));
-            return;
+            let oldest = self.locks.get().and_then(|locks| locks.timestamps.peek(slot));
+            return oldest.into_iter().for_each(|oldest| oldest.store(0, Release));
         };
-        let cell = self.locks.get_or_init(Arena::default).get(slot);
-        cell.transaction[0].store(transaction as u64, Relaxed);
-        cell.transaction[1].store((transaction >> 64) as u64, Relaxed);
-        cell.since.store(since.0, Relaxed);
-        cell.timestamp.store(timestamp.0, Release);
+        let locks = self.locks.get_or_init(OldestLocks::default);
+        let holder = [since.0, transaction as u64, (transaction >> 64) as u64];
+        locks
+            .holders
+            .get(slot)
+            .iter()
+            .zip(holder)
+            .for_each(|(word, value)| word.store(value, Relaxed));
+        locks.timestamps.get(slot).store(timestamp.0, Release);
         self.cells.get(slot).note_locks();
-    }
-
-    #[inline]
-    fn lock_cell(&self, slot: u32) -> Option<&LockCell> {
-        self.cells.peek(slot).filter(|cell| cell.has_had_locks())?;
-        self.locks.get()?.peek(slot)
     }
 }

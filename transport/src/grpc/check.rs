@@ -86,10 +86,20 @@ impl Api {
         }
         let table = self.parts.receiving.replicas().ok_or(Refusal::NoReplica)?;
         let replica = table.replica(range).ok_or(Refusal::NoReplica)?;
-        let closed = table.check(replica, read, basis)?;
-        // Read last, the applied LAI is at least that of any promise that was used.
-        let applied = table.state(replica).ok_or(Refusal::NoReplica)?.applied;
-        Ok(api::Verdict { outcome: Outcome::Serve.into(), closed: closed.0, lai: applied.0 })
+        let mut before = None;
+        loop {
+            let closed = table.check(replica, read, basis)?;
+            // Read last, the applied LAI is at least that of any promise that was used.
+            let applied = table.state(replica).ok_or(Refusal::NoReplica)?.applied;
+            // With locks it must be no later than the check's either, or a merge could hide below it.
+            if !table.has_had_locks(replica) || before.replace(applied) == Some(applied) {
+                return Ok(api::Verdict {
+                    outcome: Outcome::Serve.into(),
+                    closed: closed.0,
+                    lai: applied.0,
+                });
+            }
+        }
     }
 }
 

@@ -33,6 +33,8 @@ impl Api {
         for (position, read) in reads.iter().enumerate() {
             let (verdict, requested) = (&mut verdicts[position], &mut requested[position]);
             if verdict.outcome() == Outcome::Serve {
+                // No leaseholder has spoken, so every value up to the global limit is uncertain.
+                requested.local_limit = read.uncertainty_limit;
                 (requested.timestamp, requested.global_limit) =
                     (read.timestamp, read.uncertainty_limit);
                 continue;

@@ -2,7 +2,12 @@
 //! question about some ranges first has the store report those, and it goes on reporting each until
 //! nobody has asked about that one for a while.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    iter::from_fn,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use closedts_receiver::{ReplicaId, Table};
 use closedts_wire::{RangeId, ReportRequest, feed::Slots, limits};
@@ -35,6 +40,9 @@ struct State {
     asked: Slots,
     /// The store has been told to forget these, so they are about to leave the table.
     forgetting: Slots,
+    /// To be asked for again in the next such request.
+    hurried: BTreeSet<RangeId>,
+    last_hurried: Option<Instant>,
 }
 
 /// The store did not answer in time, so it may have replicas that the table lacks.
@@ -73,9 +81,23 @@ impl Asking {
         Ok(())
     }
 
-    /// Waits for a new report of a replica that the table has.
+    /// Asks for a new report of a replica that the table has. Callers share one request in each pause,
+    /// so call it again after that.
     pub(super) async fn ask_again(&self, range: RangeId) {
-        self.request(false, |_| vec![range]).await;
+        let is_due = {
+            let State { hurried, last_hurried, .. } = &mut *self.state.lock();
+            hurried.insert(range);
+            let is_due = last_hurried.is_none_or(|last| last.elapsed() >= limits::REQUEST_PAUSE);
+            last_hurried.take_if(|_| is_due);
+            last_hurried.get_or_insert_with(Instant::now);
+            is_due
+        };
+        if is_due {
+            let choose = |state: &mut State| {
+                from_fn(|| state.hurried.pop_first()).take(REQUEST_RANGES).collect()
+            };
+            self.request(false, choose).await;
+        }
     }
 
     /// Has the store stop reporting what nobody asks about, until the future is dropped.
