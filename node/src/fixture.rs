@@ -16,7 +16,7 @@ pub(crate) struct Leaseholder {
     pub(crate) node: Node,
     pub(crate) driver: Driver,
     pub(crate) range: Range,
-    state: RangeState,
+    pub(crate) state: RangeState,
 }
 
 impl Leaseholder {
@@ -26,9 +26,9 @@ impl Leaseholder {
 
     pub(crate) fn with_lease(lease: impl FnOnce(&Node) -> Lease) -> Self {
         let (node, driver) = Node::new(NodeId(1), Clock::new(|| NOW, Duration::ZERO));
-        let state = RangeState::new(RangeId(7));
+        let (state, lease) = (RangeState::new(RangeId(7)), lease(&node));
         let range = node.open(&state, &Settings::policy("p")).unwrap();
-        let acquire = range.acquire(lease(&node)).unwrap();
+        let acquire = range.acquire(lease).unwrap();
         let mut this = Self { node, driver, range, state };
         this.apply(&acquire);
         this.driver.attach();

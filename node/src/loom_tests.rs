@@ -3,8 +3,8 @@
 use loom::thread;
 
 use crate::{
-    LeaseRecord, NodeId, Timestamp,
-    fixture::{Leaseholder, SECOND, closed},
+    LeaseRecord, Lock, LockChange, Locks, NodeId, Read, Timestamp,
+    fixture::{Leaseholder, NOW, SECOND, closed},
     replicated::Action,
 };
 
@@ -91,5 +91,30 @@ fn an_ended_epoch_never_gets_the_next_ones_expiration() {
         let reader = thread::spawn(move || range.lease_status());
         assert!(reader.join().unwrap().ok().is_none_or(|expiration| expiration == ends));
         store.join().unwrap();
+    });
+}
+
+#[test]
+fn resolved_never_passes_a_lock_whose_command_closes_above_it() {
+    model(|| {
+        let mut locks = None;
+        let mut it = Leaseholder::with_lease(|node| {
+            locks = Some(Locks::new(node));
+            node.range_lease(SECOND)
+        });
+        let (locks, range) = (locks.unwrap(), it.range.clone());
+        locks.set(&range, &it.state, &[]);
+        let write = range.write(Timestamp(150)).unwrap();
+        let lock = Lock { key: b"key", transaction: 1, timestamp: write.timestamp() };
+        let taking = write.propose_without_closing().unwrap();
+        it.tick(200);
+        let closing = range.write(NOW).unwrap().propose().unwrap();
+        for command in [taking, closing] {
+            _ = it.state.apply(&command).unwrap();
+        }
+        let reader = thread::spawn(move || range.check(&Read::at(lock.timestamp)));
+        locks.applied(&it.range, &it.state, &[LockChange::Taken(lock)]).unwrap();
+        assert!(reader.join().unwrap().is_err());
+        assert_eq!(it.range.closed(), Timestamp(149));
     });
 }

@@ -193,3 +193,32 @@ impl Drop for Asked {
         };
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use closedts_wire::{Lai, Promise};
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    /// What a read at 100, uncertain up to 150, makes of an answer from `peer` when it asked node 1.
+    fn outcome(peer: u64, closed: u64, limit: u64) -> Option<Result<(), Declined>> {
+        let requests = Requests::new(Asker(1), || ());
+        requests.set_connected(true);
+        let read = Read { uncertainty_limit: Timestamp(150), ..Read::at(Timestamp(100)) };
+        let asked = requests.ask(NodeId(1), RangeId(7), &read, Basis::Resolved).unwrap();
+        let promise = Promise { lai: Lai(1), closed: Timestamp(closed) };
+        let closed = Closed { promise, uncertainty_limit: Timestamp(limit), ..Closed::default() };
+        let answer = CloseAnswer { number: asked.number, outcome: Ok(closed) };
+        requests.handle_answers(NodeId(peer), requests.asker(), &[answer]);
+        asked.now_or_never().map(|outcome| outcome.map(drop))
+    }
+
+    #[test]
+    fn on_request_an_answer_counts_only_from_the_node_asked_and_if_it_covers_the_read() {
+        assert_eq!(outcome(1, 100, 150), Some(Ok(())));
+        assert_eq!(outcome(2, 100, 150), None);
+        assert_eq!(outcome(1, 99, 150), Some(Err(Declined::Unsupported)));
+        assert_eq!(outcome(1, 100, 149), Some(Err(Declined::Unsupported)));
+    }
+}

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use closedts_node::{
-    AcquireError, ClockStatus, NodeId, Read, Refusal, Route, Timestamp, Unavailable, Uncertainty,
+    AcquireError, ClockStatus, Declined, NodeId, Read, Refusal, Route, Timestamp, Unavailable,
+    Uncertainty,
 };
 use closedts_tests::{
     network::Network,
@@ -223,6 +224,19 @@ fn with_no_peer_to_ask_a_renewal_from_after_a_forward_step_lets_the_leaseholder_
     assert_eq!(story.read_as_leaseholder(A), Err(Unavailable::ClockNotTrusted));
     assert!(story.write(A).is_ok() && story.heartbeat(A));
     assert_eq!(story.read_as_leaseholder(A), Ok(()));
+}
+
+#[test]
+fn on_request_a_renewal_is_not_enough_to_give_other_nodes_the_present() {
+    let mut story = Story::new();
+    story.pause(A, 20_000);
+    assert!(story.heartbeat(A));
+    let mut request = story.scene.node(B).request_present(&[story.scene.range(B, 1).id()]);
+    for host in [B, A] {
+        let message = story.scene.network.take_messages(host).remove(0);
+        story.scene.network.deliver_message(host, message);
+    }
+    assert_eq!(request.try_ready().unwrap_err().cause, Declined::NoLease);
 }
 
 #[test]
