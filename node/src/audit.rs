@@ -3,7 +3,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use closedts_wire::{AppliedWrite, AppliedWrites};
+use closedts_wire::{AppliedSplit, AppliedWrite, AppliedWrites};
 use parking_lot::Mutex;
 
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     replicated::{Action, Operation, Ordered},
 };
 
-/// Writes that may wait to be sent. Any more are only counted.
+/// Writes and splits that may wait to be sent. Any more are only counted.
 const QUEUED_WRITES: usize = 1 << 16;
 
 /// Applied writes on their way to the transport's auditor.
@@ -32,19 +32,26 @@ impl AuditQueue {
 }
 
 impl Node {
-    /// Passes a command that [applied](crate::Applied::Write) to the transport's auditor, which holds
-    /// it against the promises it has seen. It does nothing unless the driver was [made to](crate::Driver::with_audit).
+    /// Passes a write or a split that [applied](crate::Applied) to the transport's auditor, which holds
+    /// writes against the promises it has seen. It does nothing unless the driver was [made to](crate::Driver::with_audit).
     #[inline]
     pub fn audit(&self, command: &Command) {
         if self.0.audit.enabled.load(Relaxed)
-            && let Action::Ordered(Ordered { lai, operation: Operation::Write(at), .. }) =
-                command.action
+            && let Action::Ordered(Ordered { lai, operation, .. }) = command.action
         {
-            let mut queued = self.0.audit.queued.lock();
-            if queued.writes.len() < QUEUED_WRITES {
-                queued.writes.push(AppliedWrite { range: command.range, lai, timestamp: at });
-            } else {
-                queued.skipped = queued.skipped.saturating_add(1);
+            let (AppliedWrites { writes, splits, skipped }, range) =
+                (&mut *self.0.audit.queued.lock(), command.range);
+            match operation {
+                Operation::Write(_) | Operation::Split { .. }
+                    if writes.len() + splits.len() >= QUEUED_WRITES =>
+                {
+                    *skipped = skipped.saturating_add(1)
+                }
+                Operation::Write(timestamp) => writes.push(AppliedWrite { range, lai, timestamp }),
+                Operation::Split { right, .. } => {
+                    splits.push(AppliedSplit { parent: range, lai, right })
+                }
+                _ => {}
             }
         }
     }

@@ -9,6 +9,7 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
+import grpc
 import pytest
 
 BIN = os.environ["CLOSEDTS_BIN"]
@@ -207,3 +208,16 @@ def test_systemd_accepts_the_unit(cluster):
 def test_the_unit_keeps_the_sockets_folder_when_it_stops():
     unit = (OPS / "systemd/closedts.service").read_text()
     assert re.findall(r"^RuntimeDirectoryPreserve=(.*)$", unit, re.M) == ["yes"]
+
+
+def test_grpcio_needs_only_its_authority_set(cluster):
+    cluster.start(1)
+
+    def health(*options):
+        with grpc.insecure_channel(f"unix:{cluster.folder}/1.sock", options) as channel:
+            return channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=60)
+
+    eventually((cluster.folder / "1.sock").exists)
+    assert health(("grpc.default_authority", "localhost")) == b"\x08\x01"  # Serving.
+    with pytest.raises(grpc.RpcError):
+        health()

@@ -9,7 +9,7 @@ use std::{
 };
 
 use closedts_wire::{
-    AppliedWrite, Delta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp, limits,
+    AppliedSplit, AppliedWrite, Delta, GroupId, Lai, NodeId, Promise, RangeId, Timestamp, limits,
 };
 use foldhash::HashMap;
 
@@ -72,6 +72,8 @@ struct History {
     /// The earliest write that has had such a promise while another sender stands at a lower LAI.
     witness: Option<AppliedWrite>,
     alarms: Vec<Alarm>,
+    /// The split that made the range, as a write to its parent at this range's lowest timestamp so far.
+    origin: Option<AppliedWrite>,
 }
 
 impl Findings {
@@ -88,12 +90,38 @@ impl Findings {
 }
 
 impl Auditor {
+    pub(crate) fn handle_split(&mut self, split: AppliedSplit, findings: &mut Findings) {
+        let origin =
+            AppliedWrite { range: split.parent, lai: split.lai, timestamp: Timestamp::MAX };
+        self.history(split.right, findings).origin.get_or_insert(origin);
+    }
+
+    /// A replica that has yet to apply a split serves the right side's keys by the parent's promises. To
+    /// it, each write to those keys is a write to the parent at the split's LAI.
     pub(crate) fn handle_write(
         &mut self,
         write: AppliedWrite,
         ingest: &Ingest,
         findings: &mut Findings,
     ) {
+        let (mut next, violations) = (Some(write), findings.violations);
+        while let Some(write) = next.filter(|_| findings.violations == violations) {
+            self.hold_to_promises(write, ingest, findings);
+            let origin =
+                self.ranges.get_mut(&write.range).and_then(|history| history.origin.as_mut());
+            // Only a lower write can break more. That also ends the loop if a store's splits form a ring.
+            next = origin
+                .filter(|origin| {
+                    write.timestamp < origin.timestamp && write.timestamp != Timestamp::NONE
+                })
+                .map(|origin| {
+                    origin.timestamp = write.timestamp;
+                    *origin
+                });
+        }
+    }
+
+    fn hold_to_promises(&mut self, write: AppliedWrite, ingest: &Ingest, findings: &mut Findings) {
         let promises = self.promises(write.range, ingest);
         if write.timestamp == Timestamp::NONE || findings.judge(write, &promises) {
             return;

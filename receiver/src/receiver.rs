@@ -86,9 +86,10 @@ impl Receiver {
     }
 
     /// Holds applied writes against the promises so far, and against those to come.
-    pub fn audit(&mut self, AppliedWrites { writes, skipped }: &AppliedWrites) {
+    pub fn audit(&mut self, AppliedWrites { writes, skipped, splits }: &AppliedWrites) {
         self.findings.unchecked += u64::from(*skipped);
         if let Some((auditor, _)) = &mut self.auditor {
+            splits.iter().for_each(|&split| auditor.handle_split(split, &mut self.findings));
             writes
                 .iter()
                 .for_each(|&write| auditor.handle_write(write, &self.ingest, &mut self.findings));

@@ -415,7 +415,8 @@ fn audit() {
                 lai: Lai(lai),
                 timestamp: Timestamp(round),
             };
-            let writes = AppliedWrites { writes: changed().map(write).collect(), skipped: 0 };
+            let writes =
+                AppliedWrites { writes: changed().map(write).collect(), ..Default::default() };
             time(|| {
                 pair.follower.receiver.audit(&writes);
                 pair.send(promise)

@@ -125,7 +125,7 @@ fn table_step(receiver: &mut Receiver, input: &mut Unstructured) -> Result<()> {
         3 => receiver.sweep(),
         4 => {
             let write = AppliedWrite { range, lai: promise.lai, timestamp: promise.closed };
-            receiver.audit(&AppliedWrites { writes: vec![write], skipped: 0 });
+            receiver.audit(&AppliedWrites { writes: vec![write], ..Default::default() });
         }
         kind => {
             let raw = (kind == 5).then(|| {

@@ -9,7 +9,7 @@ use closedts_tests::{
     cluster::{PATIENCE, Sidecar, cluster, eventually},
     promise::{lead, promise},
     scene::ms,
-    store::read,
+    store::{block_on, read},
 };
 use closedts_wire::api::{self, verdict::Outcome};
 
@@ -124,4 +124,9 @@ fn the_sidecars_clock_stands_in_for_a_store_that_states_nothing() {
         [verdicts[0].outcome(), verdicts[1].outcome()],
         [Outcome::Serve, Outcome::ClockNotTrusted]
     );
+    // Nor does it ask a leaseholder for such a read, or for the present.
+    let (reads, wait) = (vec![reads[1], read(7, 0)], Some(PATIENCE.try_into().unwrap()));
+    let request = api::CheckRequest { reads, wait, close_on_request: true, ignore_locks: false };
+    let verdicts = block_on(c.store().receiver().check(request)).unwrap().into_inner().verdicts;
+    assert_eq!([0, 1].map(|read| verdicts[read].outcome()), [Outcome::ClockNotTrusted; 2]);
 }

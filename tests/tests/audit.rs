@@ -5,7 +5,7 @@ use closedts_tests::{
     pipeline::{Pair, Stream, publisher},
     promise::{Draft, close, lead},
 };
-use closedts_wire::{AppliedWrite, AppliedWrites, Lai, RangeId, Timestamp, limits};
+use closedts_wire::{AppliedSplit, AppliedWrite, AppliedWrites, Lai, RangeId, Timestamp, limits};
 
 /// Range 7 has closed 100 at LAI 5.
 fn audited() -> Pair {
@@ -17,7 +17,7 @@ fn audited() -> Pair {
 
 fn write(pair: &mut Pair, range: u64, lai: u64, at: u64) {
     let write = AppliedWrite { range: RangeId(range), lai: Lai(lai), timestamp: Timestamp(at) };
-    pair.follower.receiver.audit(&AppliedWrites { writes: vec![write], skipped: 0 });
+    pair.follower.receiver.audit(&AppliedWrites { writes: vec![write], ..Default::default() });
 }
 
 /// (violations, checked, unchecked, pending)
@@ -52,6 +52,44 @@ fn a_broken_promise_is_named_once_whichever_arrives_first_and_verdicts_do_not_ch
             "range 7: node 1 promised no write at or below 150 after LAI 5, but LAI 6 wrote at 150";
         assert_eq!(pair.follower.receiver.findings().recent[0].to_string(), named);
         assert_eq!((counts(&pair), pair.closed(7)), ((1, 0, 0, 0), unaudited.closed(7)));
+    }
+}
+
+#[test]
+fn a_splits_right_side_is_held_to_each_ancestors_promises_from_before_the_split() {
+    for (writer, write_first) in [(8, true), (8, false), (9, true), (9, false)] {
+        let mut pair = audited();
+        // The last makes a ring, as only a broken store could.
+        let splits = [(7, 6, 8), (8, 7, 9), (9, 8, 7)].map(|(parent, lai, right)| AppliedSplit {
+            parent: RangeId(parent),
+            lai: Lai(lai),
+            right: RangeId(right),
+        });
+        pair.follower
+            .receiver
+            .audit(&AppliedWrites { splits: splits.into(), ..Default::default() });
+        write(&mut pair, writer, 9, 151);
+        if write_first {
+            write(&mut pair, writer, 10, 150);
+        }
+        pair.send(close(150));
+        pair.send(close(300).inactive(7, 6));
+        if !write_first {
+            assert_eq!(
+                counts(&pair).0,
+                0,
+                "what the parent closes after the split binds only its own keys"
+            );
+            write(&mut pair, writer, 10, 150);
+        }
+        let named =
+            "range 7: node 1 promised no write at or below 150 after LAI 5, but LAI 6 wrote at 150";
+        assert_eq!(
+            Vec::from_iter(
+                pair.follower.receiver.findings().recent.iter().map(ToString::to_string)
+            ),
+            [named]
+        );
     }
 }
 

@@ -227,10 +227,15 @@ fn with_no_peer_to_ask_a_renewal_from_after_a_forward_step_lets_the_leaseholder_
 }
 
 #[test]
-fn on_request_a_renewal_is_not_enough_to_give_other_nodes_the_present() {
+fn on_request_such_a_renewal_is_not_enough_to_give_other_nodes_the_present() {
     let mut story = Story::new();
-    story.pause(A, 20_000);
-    assert!(story.heartbeat(A));
+    story.scene.network.detach(A);
+    story.run(3000);
+    story.status(A);
+    story.step(A, HOUR);
+    assert!(story.write(A).is_ok() && story.heartbeat(A));
+    assert_eq!(story.read_as_leaseholder(A), Ok(()));
+    story.scene.network.attach(A);
     let mut request = story.scene.node(B).request_present(&[story.scene.range(B, 1).id()]);
     for host in [B, A] {
         let message = story.scene.network.take_messages(host).remove(0);

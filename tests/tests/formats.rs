@@ -157,7 +157,13 @@ fn grpc_messages() {
         api::AppliedWrites {
             writes: vec![api::AppliedWrite { range_id: 1, lai: 2, timestamp: 3 }],
             skipped: 4,
+            splits: Vec::new(),
         },
+    );
+    let splits = vec![api::AppliedSplit { range_id: 1, lai: 2, right_range_id: 3 }];
+    assert_eq!(
+        prost::Message::encode_to_vec(&api::AppliedWrites { splits, ..Default::default() }),
+        [0x1a, 6, 8, 1, 0x10, 2, 0x18, 3]
     );
 }
 

@@ -109,6 +109,19 @@ fn resolved_feed_stops_for_a_lock_that_is_taken_after_it_began() {
 }
 
 #[test]
+fn resolved_feed_stops_for_a_lock_in_a_range_that_stays_in_its_group() {
+    let cluster = Cluster::new(3);
+    let ranges = [1, 2].map(|id| Replicated::with_locks(0, id, REGIONAL, &cluster.nodes()));
+    cluster.advance(CLOSES);
+    let mut feed = pin!(cluster.node(2).watch(&[ONE, RangeId(2)]));
+    assert!(feed.next().now_or_never().is_some());
+    let lock = cluster.now();
+    ranges[1].tell(.., &[LockChange::Taken(lock_a(lock))]);
+    cluster.advance(CLOSES);
+    assert_eq!(feed.next().now_or_never(), Some(Some(Ok(lock.previous()))));
+}
+
+#[test]
 fn resolved_command_is_neither_moved_nor_rejected_and_is_stored_as_before() {
     let (cluster, mut range, _) = locked();
     let command = range.leaseholder().resolve_locks().unwrap();

@@ -37,7 +37,9 @@ pub use oldest_lock::OldestLock;
 pub use other_clocks::{HybridTimestamp, OracleTimestamp};
 pub use peer_address::PeerAddress;
 pub use peer_message::{Asker, Body, CloseAnswer, CloseRequest, Closed, Declined, PeerMessage};
-pub use report::{AppliedWrite, AppliedWrites, RefusalCounts, ReplicaReport, ReportRequest};
+pub use report::{
+    AppliedSplit, AppliedWrite, AppliedWrites, RefusalCounts, ReplicaReport, ReportRequest,
+};
 pub use settings::{Interner, Settings};
 pub use sizes::Sizes;
 pub use tick::{ActiveRange, Declaration, Identity, Reason, Target, Tick, TickReply};

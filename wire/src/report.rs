@@ -60,6 +60,19 @@ pub struct AppliedWrites {
     pub writes: Vec<AppliedWrite>,
     /// How many the store has left out since its last message.
     pub skipped: u32,
+    /// Splits, which count before the writes.
+    pub splits: Vec<AppliedSplit>,
+}
+
+/// A split that a replica applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AppliedSplit {
+    /// The range that goes on as the left side.
+    pub parent: RangeId,
+    /// The split's LAI there.
+    pub lai: Lai,
+    /// The new range.
+    pub right: RangeId,
 }
 
 /// A write that a replica applied.

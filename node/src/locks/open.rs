@@ -68,9 +68,8 @@ impl OpenLocks {
     /// read began. One that was proposed after the read was accepted cannot.
     pub(super) fn blocks(&self, read: &Read, earlier: Lai) -> bool {
         self.0.as_ref().is_some_and(|tables| {
-            tables.order.range(..=(read.limit(), u128::MAX)).any(|(lowest, id)| {
-                *lowest <= read.timestamp || tables.transactions[id].first_lai <= earlier
-            })
+            let mut in_reach = tables.order.range(..=(read.limit(), u128::MAX));
+            in_reach.any(|(_, id)| tables.transactions[id].first_lai <= earlier)
         })
     }
 }

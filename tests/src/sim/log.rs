@@ -214,6 +214,7 @@ impl World {
             match data.apply(entry, whole) {
                 None => break,
                 Some(Effect::Split(new, right)) => {
+                    self.network.hosts[host].node.audit(&entry.command);
                     lacking_locks.push(right.state.id());
                     replicas.insert(
                         right.state.id(),

@@ -23,13 +23,16 @@ impl Auditing {
     }
 
     /// It takes the lock for a frame at a time, so ticks get in between.
-    pub(crate) fn audit(&self, AppliedWrites { writes, skipped }: AppliedWrites) {
+    pub(crate) fn audit(&self, AppliedWrites { writes, skipped, splits }: AppliedWrites) {
         let audit = |part| self.0.change(|receiver| receiver.audit(&part));
-        audit(AppliedWrites { writes: Vec::new(), skipped });
-        let parts = writes
-            .chunks(self.0.frame)
-            .map(|part| AppliedWrites { writes: part.into(), skipped: 0 });
-        bulk::work(writes.len(), || parts.for_each(audit));
+        let none = AppliedWrites::default;
+        audit(AppliedWrites { skipped, ..none() });
+        let entries = splits.len() + writes.len();
+        let splits =
+            splits.chunks(self.0.frame).map(|part| AppliedWrites { splits: part.into(), ..none() });
+        let writes =
+            writes.chunks(self.0.frame).map(|part| AppliedWrites { writes: part.into(), ..none() });
+        bulk::work(entries, || splits.chain(writes).for_each(audit));
     }
 }
 

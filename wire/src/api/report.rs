@@ -1,8 +1,8 @@
 //! The messages of `Report` and `Audit`.
 
 use crate::{
-    AppliedWrite, AppliedWrites, Lai, OldestLock, Promise, RangeId, RefusalCounts, ReplicaReport,
-    ReportRequest, Timestamp, api,
+    AppliedSplit, AppliedWrite, AppliedWrites, Lai, OldestLock, Promise, RangeId, RefusalCounts,
+    ReplicaReport, ReportRequest, Timestamp, api,
 };
 
 impl From<ReplicaReport> for api::ReplicaReport {
@@ -110,23 +110,35 @@ impl From<api::ReportRequest> for ReportRequest {
 }
 
 impl From<AppliedWrites> for api::AppliedWrites {
-    fn from(AppliedWrites { writes, skipped }: AppliedWrites) -> Self {
+    fn from(AppliedWrites { writes, skipped, splits }: AppliedWrites) -> Self {
         let write = |AppliedWrite { timestamp, range, lai }| api::AppliedWrite {
             range_id: range.0,
             lai: lai.0,
             timestamp: timestamp.0,
         };
-        Self { writes: writes.into_iter().map(write).collect(), skipped }
+        let split = |AppliedSplit { parent, lai, right }| api::AppliedSplit {
+            range_id: parent.0,
+            lai: lai.0,
+            right_range_id: right.0,
+        };
+        let splits = splits.into_iter().map(split).collect();
+        Self { writes: writes.into_iter().map(write).collect(), skipped, splits }
     }
 }
 
 impl From<api::AppliedWrites> for AppliedWrites {
-    fn from(api::AppliedWrites { writes, skipped }: api::AppliedWrites) -> Self {
+    fn from(api::AppliedWrites { writes, skipped, splits }: api::AppliedWrites) -> Self {
         let write = |api::AppliedWrite { range_id, lai, timestamp }| AppliedWrite {
             timestamp: Timestamp(timestamp),
             range: RangeId(range_id),
             lai: Lai(lai),
         };
-        Self { writes: writes.into_iter().map(write).collect(), skipped }
+        let split = |api::AppliedSplit { range_id, lai, right_range_id }| AppliedSplit {
+            parent: RangeId(range_id),
+            lai: Lai(lai),
+            right: RangeId(right_range_id),
+        };
+        let splits = splits.into_iter().map(split).collect();
+        Self { writes: writes.into_iter().map(write).collect(), skipped, splits }
     }
 }

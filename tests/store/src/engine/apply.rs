@@ -69,7 +69,10 @@ impl Engine {
                 self.node.audit(command);
                 return resolve(batch, range, (account, transaction), step);
             }
-            (Ok(Applied::Split(new)), Data::Split { key }) => self.split(batch, range, new, key)?,
+            (Ok(Applied::Split(new)), Data::Split { key }) => {
+                self.split(batch, range, new, key)?;
+                self.node.audit(command);
+            }
             (Ok(Applied::Merge(merge)), Data::Merge(image)) => {
                 let right = image.machine.range.context("a merge without a range")?;
                 put_versions(batch, &image.versions)?;

@@ -1,0 +1,3 @@
+module closedts
+
+go 1.24
