@@ -1,6 +1,8 @@
 // Each mistake that a caller can make with a pointer or a handle is an error. It is C++, to show that
 // the header is too.
 #include <closedts.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdio>
@@ -90,6 +92,12 @@ int main() {
   EXPECT(CLOSEDTS_TRANSPORT, closedts_node_embed(lone, "no such file", &error));
   SAYS("no such file");
   OK(closedts_node_connect(lone, "no such socket", &error));
+  // If the link's thread took SIGPIPE, as when its sidecar dies, this would end the process.
+  sigset_t pipe, before;
+  sigemptyset(&pipe), sigaddset(&pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe, &before);
+  EXPECT(0, sigismember(&before, SIGPIPE));
+  EXPECT(0, kill(getpid(), SIGPIPE));
   char text[8];
   for (size_t length = 0; length < sizeof text;) {
     OK(closedts_node_problems(lone, text, sizeof text, &length, &error));

@@ -176,9 +176,16 @@ func TestTenThousandWaitsTakeAFewThreads(t *testing.T) {
 func TestClosingANodeEndsItsWaitsAndRefusesItsCalls(t *testing.T) {
 	s := newScene(t, closedts.Leases{}, false)
 	follower := s.follower.ranges[7]
+	watch := must(s.follower.Watch(7))
+	defer watch.Close()
 	closing := watchedContext{t.Context(), sync.OnceFunc(func() { go s.follower.Close() })}
 	failsWith(t, second(follower.Wait(closing, closedts.At(s.Now()))), closedts.ErrInvalidArgument)
 	failsWith(t, second(follower.Check(closedts.At(1))), closedts.ErrInvalidArgument)
+	for _, err := range watch.Timestamps(t.Context()) {
+		equal(t, err == nil || errors.Is(err, closedts.ErrInvalidArgument), true)
+	}
+	for range s.follower.keeper.Duties(t.Context()) {
+	}
 	failsWith(t, s.follower.Close(), closedts.ErrInvalidArgument)
 }
 
@@ -212,7 +219,9 @@ func TestAForgottenWriteIsReportedAndHoldsNothingBack(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(logged, nil)))
 	s := newScene(t, closedts.Leases{}, false)
-	at := s.Now()
+	at, ended := s.Now(), must(s.leader.ranges[7].Write(1))
+	ended.Abort()
+	defer runtime.KeepAlive(&ended)
 	must(s.leader.ranges[7].Write(at))
 	for len(logged) == 0 {
 		runtime.GC()

@@ -9,7 +9,9 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"iter"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,7 +45,7 @@ func NewKeeper[T any](node *Node, leases Leases) (*Keeper[T], error) {
 }
 
 func newKeeper(node *Node, leases Leases) (object, error) {
-	return newObject(func(h *u64, e *cError) cCode {
+	return node.newChild(func(h *u64, e *cError) cCode {
 		return C.closedts_keeper_new(node.handle, C.bool(leases.Shared), nanos(leases.Length), h, e)
 	})
 }
@@ -108,8 +110,8 @@ type Duty[T any] struct {
 	Request LeaseRequest
 }
 
-// Duties gives each duty as it comes, until the context ends or the keeper has shut down or is closed. No lease
-// is renewed while nobody takes them. A second loop gets none until the first has ended.
+// Duties gives each duty as it comes, until the context ends or the keeper has shut down or is closed, or its node
+// is. No lease is renewed while nobody takes them. A second loop gets none until the first has ended.
 func (k *Keeper[T]) Duties(ctx context.Context) iter.Seq[Duty[T]] {
 	return func(yield func(Duty[T]) bool) {
 		select {
@@ -118,7 +120,10 @@ func (k *Keeper[T]) Duties(ctx context.Context) iter.Seq[Duty[T]] {
 		case <-ctx.Done():
 		}
 		for ctx.Err() == nil {
-			duty, err := await(ctx, k.closed, k.next)
+			duty, err := await(ctx, k.life.Done(), k.next)
+			if err != nil && !errors.Is(err, ErrEnded) && !errors.Is(err, ErrInvalidArgument) && ctx.Err() == nil {
+				slog.Error("closedts: the keeper's duties have stopped, so its leases will lapse", "error", err)
+			}
 			if err != nil || !yield(k.duty(&duty)) {
 				return
 			}

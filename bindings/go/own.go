@@ -58,7 +58,7 @@ func (n *Node) OpenOwn(id RangeID, state OwnState, settings Settings) (OwnRange,
 	err := settings.with(func(s *C.closedts_settings, e *cError) cCode {
 		return C.closedts_node_open_own(n.handle, state.c(), u64(id), s, &c, e)
 	})
-	return OwnRange{Replica{c._range, n.closed}, c}, err
+	return OwnRange{Replica{c._range, n.life.Done()}, c}, err
 }
 
 // RenewEpoch says that this run's epoch lasts until then, once the store has committed that.
@@ -69,6 +69,11 @@ func (n *Node) RenewEpoch(epoch uint64, expiration Timestamp) error {
 // Applied reports entries that changed neither the lease nor the range's keys.
 func (r OwnRange) Applied(index LAI) error {
 	return do(func(e *cError) cCode { return C.closedts_own_applied(&r.own, u64(index), e) })
+}
+
+// Audit passes a write that applied to the transport's auditor. Splits need no such call.
+func (r OwnRange) Audit(index LAI, written Timestamp) error {
+	return do(func(e *cError) cCode { return C.closedts_own_audit(&r.own, u64(index), u64(written), e) })
 }
 
 // Leased reports a new lease. The floor is the range's, with this entry's.

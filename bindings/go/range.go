@@ -17,7 +17,7 @@ import (
 // It refuses everything once it is removed, or its node is closed.
 type Replica struct {
 	c      C.closedts_range
-	closed chan struct{}
+	closed <-chan struct{}
 }
 
 // A Range is a [Replica] whose store keeps a [State].
@@ -46,13 +46,13 @@ func (n *Node) Open(state *State, settings Settings) (Range, error) {
 	err := settings.with(func(s *C.closedts_settings, e *cError) cCode {
 		return C.closedts_node_open(n.handle, &state.c, s, &c, e)
 	})
-	return Range{Replica{c, n.closed}}, err
+	return Range{Replica{c, n.life.Done()}}, err
 }
 
 // Range gives the range's replica, if it is open.
 func (n *Node) Range(id RangeID) (Range, error) {
 	c, err := get(func(r *C.closedts_range, e *cError) cCode { return C.closedts_node_range(n.handle, u64(id), r, e) })
-	return Range{Replica{c, n.closed}}, err
+	return Range{Replica{c, n.life.Done()}}, err
 }
 
 // ID gives the range's id, or 0 once the node is closed.

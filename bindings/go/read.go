@@ -128,7 +128,7 @@ func (r Replica) Wait(ctx context.Context, read Read) (Timestamp, error) {
 	return newest, err
 }
 
-func nextTimestamp(ctx context.Context, closed chan struct{}, timestamps C.closedts_handle) (Timestamp, error) {
+func nextTimestamp(ctx context.Context, closed <-chan struct{}, timestamps C.closedts_handle) (Timestamp, error) {
 	next, err := await(ctx, closed, func(w *C.closedts_waiting, t *u64, e *cError) cCode {
 		return C.closedts_timestamps_next(timestamps, w, t, e)
 	})
@@ -173,7 +173,7 @@ type Watch struct{ object }
 // Watch starts one, which the caller closes. Check after this call which keys the ranges hold.
 func (n *Node) Watch(ranges ...RangeID) (*Watch, error) {
 	ids, count := numbers(ranges)
-	o, err := newObject(func(h *u64, e *cError) cCode { return C.closedts_node_watch(n.handle, ids, count, n.ignoreLocks, h, e) })
+	o, err := n.newChild(func(h *u64, e *cError) cCode { return C.closedts_node_watch(n.handle, ids, count, n.ignoreLocks, h, e) })
 	if err != nil {
 		return nil, err
 	}
@@ -187,7 +187,7 @@ func (w *Watch) Timestamps(ctx context.Context) iter.Seq2[Timestamp, error] {
 		for {
 			next, err := Timestamp(0), ctx.Err()
 			if err == nil {
-				next, err = nextTimestamp(ctx, w.closed, w.handle)
+				next, err = nextTimestamp(ctx, w.life.Done(), w.handle)
 			}
 			if !yield(next, err) || err != nil {
 				return

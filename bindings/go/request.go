@@ -17,19 +17,19 @@ type Request struct{ object }
 func (n *Node) Request(read Read, ranges ...RangeID) (*Request, error) {
 	ids, count := numbers(ranges)
 	read.IgnoreLocks = read.IgnoreLocks || bool(n.ignoreLocks)
-	return newRequest(func(h *u64, e *cError) cCode { return C.closedts_node_request(n.handle, ids, count, read.c(), h, e) })
+	return n.newRequest(func(h *u64, e *cError) cCode { return C.closedts_node_request(n.handle, ids, count, read.c(), h, e) })
 }
 
 // RequestPresent does the same for a read of the present, whose timestamp comes from the leaseholders' clocks.
 func (n *Node) RequestPresent(ranges ...RangeID) (*Request, error) {
 	ids, count := numbers(ranges)
-	return newRequest(func(h *u64, e *cError) cCode {
+	return n.newRequest(func(h *u64, e *cError) cCode {
 		return C.closedts_node_request_present(n.handle, ids, count, n.ignoreLocks, h, e)
 	})
 }
 
-func newRequest(call func(*u64, *cError) cCode) (*Request, error) {
-	o, err := newObject(call)
+func (n *Node) newRequest(call func(*u64, *cError) cCode) (*Request, error) {
+	o, err := n.newChild(call)
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func newRequest(call func(*u64, *cError) cCode) (*Request, error) {
 // Ready waits until this node can serve the read, and gives the timestamp to read at. Take the storage snapshot
 // next, and confirm each range in it. After an error, send the read to its [Error.Leaseholder].
 func (r *Request) Ready(ctx context.Context) (Timestamp, error) {
-	at, err := await(ctx, r.closed, func(w *C.closedts_waiting, t *u64, e *cError) cCode {
+	at, err := await(ctx, r.life.Done(), func(w *C.closedts_waiting, t *u64, e *cError) cCode {
 		return C.closedts_request_ready(r.handle, w, t, e)
 	})
 	return Timestamp(at), err

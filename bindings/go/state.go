@@ -84,6 +84,9 @@ func (a Applied) RightState() (State, error) {
 	return State{c}, err
 }
 
+// Discard frees a split whose right side will not be opened with [Range.OpenRight], as when replaying a log.
+func (a Applied) Discard() { C.closedts_release(a.newRange, nil) }
+
 // Apply applies the next command of the range's log. After [ErrRejected], skip the command's data, and
 // commit the state all the same.
 func (s *State) Apply(command *Command) (Applied, error) {

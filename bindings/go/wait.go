@@ -91,22 +91,31 @@ func endedBy(ctx context.Context, e *Error) error {
 	return e
 }
 
-// An object is a handle whose release ends the waits on it.
+// An object is a handle whose release ends the waits on it, and on what was made from it.
 type object struct {
 	handle C.closedts_handle
-	closed chan struct{}
+	life   context.Context
+	end    context.CancelFunc
 }
 
 func newObject(call func(*u64, *cError) cCode) (object, error) {
+	return object{life: context.Background()}.newChild(call)
+}
+
+func (o object) newChild(call func(*u64, *cError) cCode) (object, error) {
 	handle, err := get(call)
-	return object{handle, make(chan struct{})}, err
+	if err != nil {
+		return object{}, err
+	}
+	life, end := context.WithCancel(o.life)
+	return object{handle, life, end}, nil
 }
 
 // Close frees it. Any later call fails, a second Close too.
 func (o object) Close() error {
 	err := release(o.handle)
 	if err == nil {
-		close(o.closed)
+		o.end()
 	}
 	return err
 }

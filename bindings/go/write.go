@@ -21,6 +21,7 @@ import (
 
 // A Write is one that is evaluating. It holds closing back until it is proposed or aborted, so defer
 // [Write.Abort]. One that is forgotten is aborted when it is garbage collected, and logged with [slog].
+// Pass it by pointer: a copy that is kept can hide a later write that is forgotten.
 type Write struct {
 	c     C.closedts_write
 	guard *guard
@@ -53,12 +54,20 @@ func guarded(c *C.closedts_write) Write {
 // copy of the write cannot give the guard back twice.
 func (w *Write) ended(code cCode, e *cError) error {
 	if code != C.CLOSEDTS_INVALID_ARGUMENT {
-		guards.Put(w.guard)
+		w.giveGuardBack()
 	}
 	if code != C.CLOSEDTS_OK {
 		return failure(e)
 	}
 	return nil
+}
+
+// A write that has ended must not keep its guard reachable, or that could not notice the next one forgotten.
+func (w *Write) giveGuardBack() {
+	if w.guard != nil {
+		guards.Put(w.guard)
+		w.guard = nil
+	}
 }
 
 // Write starts a write at the timestamp, or just above the range's floor. Then check that its keys belong to
@@ -103,7 +112,7 @@ func (w *Write) OracleTimestamp() (uint64, error) {
 // Abort gives the write up. It does nothing to one that has been proposed or aborted.
 func (w *Write) Abort() {
 	if C.closedts_release(w.c.handle, nil) == C.CLOSEDTS_OK {
-		guards.Put(w.guard)
+		w.giveGuardBack()
 	}
 }
 

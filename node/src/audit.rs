@@ -26,6 +26,27 @@ impl AuditQueue {
         self.enabled.store(true, Relaxed);
     }
 
+    #[inline]
+    pub(crate) fn add_write(&self, write: AppliedWrite) {
+        self.add(|queued| queued.writes.push(write));
+    }
+
+    pub(crate) fn add_split(&self, split: AppliedSplit) {
+        self.add(|queued| queued.splits.push(split));
+    }
+
+    #[inline]
+    fn add(&self, push: impl FnOnce(&mut AppliedWrites)) {
+        if self.enabled.load(Relaxed) {
+            let queued = &mut *self.queued.lock();
+            if queued.writes.len() + queued.splits.len() < QUEUED_WRITES {
+                push(queued);
+            } else {
+                queued.skipped = queued.skipped.saturating_add(1);
+            }
+        }
+    }
+
     pub(crate) fn take(&self) -> Option<AppliedWrites> {
         Some(mem::take(&mut *self.queued.lock())).filter(|batch| *batch != AppliedWrites::default())
     }
@@ -36,23 +57,19 @@ impl Node {
     /// writes against the promises it has seen. It does nothing unless the driver was [made to](crate::Driver::with_audit).
     #[inline]
     pub fn audit(&self, command: &Command) {
-        if self.0.audit.enabled.load(Relaxed)
-            && let Action::Ordered(Ordered { lai, operation, .. }) = command.action
-        {
-            let (AppliedWrites { writes, splits, skipped }, range) =
-                (&mut *self.0.audit.queued.lock(), command.range);
-            match operation {
-                Operation::Write(_) | Operation::Split { .. }
-                    if writes.len() + splits.len() >= QUEUED_WRITES =>
-                {
-                    *skipped = skipped.saturating_add(1)
-                }
-                Operation::Write(timestamp) => writes.push(AppliedWrite { range, lai, timestamp }),
-                Operation::Split { right, .. } => {
-                    splits.push(AppliedSplit { parent: range, lai, right })
-                }
-                _ => {}
+        let (range, Action::Ordered(Ordered { lai, operation, .. })) =
+            (command.range, command.action)
+        else {
+            return;
+        };
+        match operation {
+            Operation::Write(timestamp) => {
+                self.0.audit.add_write(AppliedWrite { range, lai, timestamp })
             }
+            Operation::Split { right, .. } => {
+                self.0.audit.add_split(AppliedSplit { parent: range, lai, right })
+            }
+            _ => {}
         }
     }
 

@@ -4,13 +4,15 @@
 // null, and writes no result.
 //
 // Pointers. Each is null, or valid and initialised for the length of the call; a result need not be
-// initialised. Null is an error wherever the comment gives it no meaning. No call keeps a pointer.
+// initialised. Null is an error wherever the comment gives it no meaning. No call keeps a pointer. A
+// result, or an argument that a call changes, must overlap no other.
 //
 // Values. A struct with an `opaque` field is plain memory of the caller's, which needs no release. Copy it
 // whole, within one process, and never change it. One that is all zeros is refused.
 //
 // Handles. A closedts_handle names an object of the library's, until closedts_release or a call that says
 // that it releases it. Any later use, and any use as another kind, gives CLOSEDTS_INVALID_ARGUMENT.
+// A release ends the waits on that handle alone, so release a node's keeper and watches before the node.
 //
 // Timestamps are nanoseconds since the Unix epoch, and 0 means none.
 
@@ -1297,6 +1299,14 @@ closedts_code closedts_node_renew_epoch(closedts_handle node,
                                         uint64_t epoch,
                                         uint64_t expiration,
                                         struct closedts_error *error);
+
+// Passes a write that applied to the transport's auditor. Splits need no such call.
+//
+// Any thread. It keeps no argument.
+closedts_code closedts_own_audit(const struct closedts_own_range *range,
+                                 uint64_t index,
+                                 uint64_t timestamp,
+                                 struct closedts_error *error);
 
 // Reports entries that changed neither the lease nor the range's keys. Like each report, it must wait
 // until a storage snapshot would see the index.

@@ -19,6 +19,7 @@ mod range;
 mod reads;
 mod requests;
 mod router;
+mod signals;
 mod state;
 mod uncertainty;
 mod values;

@@ -9,6 +9,7 @@ use crate::{
     call::{call, closedts_error, give},
     handles::{Object, closedts_handle, insert, with_node},
     pointers::{Items, Out, Room, Text, given, write_text},
+    signals::with_sigpipe_blocked,
     values::{Value, closedts_command, closedts_range, closedts_state},
 };
 
@@ -83,16 +84,13 @@ pub extern "C" fn closedts_node_new(
 ) -> Code {
     give(node, error, || {
         let closedts_node_options { id, max_clock_offset_nanos, cluster, audit } = given(options)?;
-        if *max_clock_offset_nanos == 0 {
-            return Err(Failure::invalid("max_clock_offset_nanos is not set"));
-        }
         let cluster = (!cluster.is_null()).then(|| cluster.str()).transpose()?;
         insert(Object::Node(Box::new(Host::new(
             NodeId(*id),
             Duration::from_nanos(*max_clock_offset_nanos),
             cluster,
             *audit,
-        ))))
+        )?)))
     })
 }
 
@@ -105,7 +103,7 @@ pub extern "C" fn closedts_node_connect(
     socket: Text,
     error: Out<'_, closedts_error>,
 ) -> Code {
-    call(error, || with_node(node, |host| host.connect(socket.path()?)))
+    call(error, || with_node(node, |host| with_sigpipe_blocked(|| host.connect(socket.path()?))))
 }
 
 /// Runs the transport in this process, from the config file that a sidecar would have.
@@ -117,7 +115,7 @@ pub extern "C" fn closedts_node_embed(
     config_file: Text,
     error: Out<'_, closedts_error>,
 ) -> Code {
-    call(error, || with_node(node, |host| host.embed(config_file.path()?)))
+    call(error, || with_node(node, |host| with_sigpipe_blocked(|| host.embed(config_file.path()?))))
 }
 
 /// Gives the transport the store's own membership, in place of the last.

@@ -127,6 +127,21 @@ pub extern "C" fn closedts_node_renew_epoch(
     call(error, || with_node(node, |host| Ok(host.node.renew_epoch(epoch, Timestamp(expiration)))))
 }
 
+/// Passes a write that applied to the transport's auditor. Splits need no such call.
+///
+/// Any thread. It keeps no argument.
+#[unsafe(no_mangle)]
+pub extern "C" fn closedts_own_audit(
+    range: Option<&closedts_own_range>,
+    index: u64,
+    timestamp: u64,
+    error: Out<'_, closedts_error>,
+) -> Code {
+    call(error, || {
+        closedts_own_range::with(range, |range| Ok(range.audit(Lai(index), Timestamp(timestamp))))
+    })
+}
+
 /// Reports entries that changed neither the lease nor the range's keys. Like each report, it must wait
 /// until a storage snapshot would see the index.
 ///

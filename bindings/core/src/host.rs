@@ -36,7 +36,16 @@ pub struct TestCluster {
 
 impl Host {
     /// On the system's clock.
-    pub fn new(id: NodeId, max_offset: Duration, cluster: Option<&str>, audit: bool) -> Self {
+    pub fn new(
+        id: NodeId,
+        max_offset: Duration,
+        cluster: Option<&str>,
+        audit: bool,
+    ) -> Result<Self, Failure> {
+        // In C and Go, that is what a forgotten field holds.
+        if max_offset.is_zero() {
+            return Err(Failure::invalid("the maximum clock offset must be above 0"));
+        }
         let (node, mut driver) = Node::new(id, Clock::system(max_offset));
         if let Some(cluster) = cluster {
             driver = driver.with_cluster(cluster);
@@ -44,7 +53,7 @@ impl Host {
         if audit {
             driver = driver.with_audit();
         }
-        Self { node, transport: Mutex::new(Transport::Unattached(Box::new(driver))) }
+        Ok(Self { node, transport: Mutex::new(Transport::Unattached(Box::new(driver))) })
     }
 
     /// See [`Driver::connect`].

@@ -6,6 +6,7 @@ use closedts_bindings::{Asking, Host, Timestamps};
 use closedts_node::{NodeId, PeerAddress, RangeId, Settings, Timestamp};
 use futures_timer::Delay;
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::{
@@ -17,6 +18,9 @@ use crate::{
     read::ReadArg,
     replicated::{Command, Lease, LeaseRecord, RangeState},
 };
+
+/// A transport runs until its node is closed, even if the program keeps only the ranges.
+static RUNNING: Mutex<Vec<Py<Node>>> = Mutex::new(Vec::new());
 
 pub(crate) fn settings(policy: &str, followers: Vec<u64>) -> Settings {
     Settings::policy(policy).followers(followers.into_iter().map(NodeId))
@@ -36,22 +40,28 @@ impl Node {
     #[new]
     #[pyo3(signature = (id, max_clock_offset, *, cluster = None, audit = false))]
     fn new(id: u64, max_clock_offset: f64, cluster: Option<&str>, audit: bool) -> Result<Self> {
-        Ok(Self(Host::new(NodeId(id), duration(max_clock_offset)?, cluster, audit)))
+        Ok(Self(Host::new(NodeId(id), duration(max_clock_offset)?, cluster, audit)?))
     }
 
     /// Talks to the sidecar on this Unix socket, which need not exist yet.
-    fn connect(&self, socket: PathBuf) -> Result<()> {
-        Ok(self.0.connect(&socket)?)
+    fn connect(this: Bound<'_, Self>, socket: PathBuf) -> Result<()> {
+        this.get().0.connect(&socket)?;
+        RUNNING.lock().push(this.unbind());
+        Ok(())
     }
 
     /// Runs the transport in this process, from the config file that a sidecar would have.
-    fn embed(&self, py: Python<'_>, config_file: PathBuf) -> Result<()> {
-        Ok(py.detach(|| self.0.embed(&config_file))?)
+    fn embed(this: Bound<'_, Self>, config_file: PathBuf) -> Result<()> {
+        let Self(host) = this.get();
+        this.py().detach(|| host.embed(&config_file))?;
+        RUNNING.lock().push(this.unbind());
+        Ok(())
     }
 
     /// Stops the transport. What is closed stays closed.
     fn close(&self, py: Python<'_>) {
         py.detach(|| self.0.detach());
+        RUNNING.lock().retain(|running| !std::ptr::eq(running.get(), self));
     }
 
     fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {

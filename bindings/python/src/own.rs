@@ -63,6 +63,11 @@ impl OwnRange {
         self.0.applied(Lai(index));
     }
 
+    /// Passes a write that applied to the transport's auditor. Splits need no such call.
+    fn audit(&self, index: u64, timestamp: u64) {
+        self.0.audit(Lai(index), Timestamp(timestamp));
+    }
+
     /// Reports a new lease. The floor is the range's, with this entry's, or for a takeover the last lease's
     /// final expiration.
     fn leased(&self, index: u64, lease: &OwnLease, floor: u64) {

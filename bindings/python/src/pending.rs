@@ -21,7 +21,8 @@ type Polled<T> = Poll<std::result::Result<T, Failure>>;
 type Poller = dyn FnMut(&mut Context<'_>) -> Polled<Outcome> + Send;
 type Late = dyn Fn() -> std::result::Result<u64, Failure> + Send + Sync;
 
-/// Something that has yet to happen. Call `wait`, or await it. One that happens many times is iterated.
+/// Something that has yet to happen. Call `wait`, or await it, from one thread or task. It gives its
+/// result once, and one that happens many times is iterated.
 #[pyclass(frozen, generic, module = "closedts")]
 pub(crate) struct Pending {
     poll: Mutex<Box<Poller>>,

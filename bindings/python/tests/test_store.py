@@ -135,6 +135,11 @@ def test_a_store_with_its_own_leases_closes_behind_its_log():
     follower.applied(behind.value.lai)
     assert leader.transfer() >= follower.check(write.timestamp)
 
+    # The test cluster fails at a broken promise, here one that a split's right side inherits.
+    follower.split_off(3, 8, 3, follower.closed).audit(4, write.timestamp)
+    with pytest.raises(BaseException, match="range 7: node 1 promised no write"):
+        cluster.advance(0.1)
+
 
 def test_the_router_avoids_a_follower_that_refuses():
     router = Router()
@@ -153,7 +158,7 @@ def test_mistakes_name_their_cause(scene):
         Node(1, 0.5).embed("no such file")
     with pytest.raises(ValueError, match="no node 3"):
         scene.cluster.node(3)
-    for seconds in -1, float("nan"), float("inf"):
+    for seconds in 0, -1, float("nan"), float("inf"):
         with pytest.raises(ValueError):
             Node(1, seconds)
     with pytest.raises(OverflowError):

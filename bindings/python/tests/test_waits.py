@@ -60,7 +60,9 @@ def test_duties_end_once_the_keeper_has_shut_down(scene):
     assert scene.leader.states[7].lai > lai
 
 
-@pytest.mark.parametrize("wait", ["never.wait()", "asyncio.run(never.wait_async())", "next(watch)"])
+@pytest.mark.parametrize(
+    "wait", ["begun.set(); never.wait()", "asyncio.run(on_asyncio())", "begun.set(); next(watch)"]
+)
 def test_ctrl_c_ends_a_wait(wait):
     # The thread gets the interpreter, and so says that the wait has begun, only if the wait releases it.
     program = f"""
@@ -71,7 +73,9 @@ never = cluster.node(1).open(closedts.RangeState(7), "regional").ready(1)
 watch, begun = cluster.node(1).watch([7]), threading.Event()
 sys.setswitchinterval(1000)
 threading.Thread(target=lambda: (begun.wait(), print(flush=True))).start()
-begun.set()
+async def on_asyncio():
+    asyncio.get_running_loop().call_soon(begun.set)
+    await never
 {wait}
 """
     child = subprocess.Popen(

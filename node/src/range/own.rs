@@ -18,7 +18,7 @@ mod write;
 use std::time::Instant;
 
 use closedts_receiver::{Read, Refusal, Woken};
-use closedts_wire::{Explanation, Lai, NodeId, RangeId, Timestamp};
+use closedts_wire::{AppliedSplit, AppliedWrite, Explanation, Lai, NodeId, RangeId, Timestamp};
 
 pub use self::{
     floor::Floor,
@@ -108,6 +108,11 @@ impl OwnRange {
         self.amend(index, |_| ());
     }
 
+    /// Passes a write that applied to the auditor, as [`Node::audit`] does. Splits need no such call.
+    pub fn audit(&self, index: Lai, timestamp: Timestamp) {
+        self.0.node.audit.add_write(AppliedWrite { range: self.0.id, lai: index, timestamp });
+    }
+
     /// A new lease. `floor` is the range's, with the one that this entry carried or
     /// [implies](Floor::after_expiry).
     pub fn leased(&self, index: Lai, lease: OwnLease, floor: Floor) {
@@ -138,6 +143,7 @@ impl OwnRange {
         let Self(left) = self;
         let state = left.with_any(|replica| replica.state(right, left.node.identity()));
         let mut state = state.ok_or(OpenError::Removed(left.id))?;
+        left.node.audit.add_split(AppliedSplit { parent: left.id, lai: index, right });
         state.lai = right_index;
         state.inherit(floor.into_timestamp(), Timestamp::NONE);
         let right = left.open_right(NewRange(state));

@@ -51,8 +51,9 @@ pub fn run() {
                 (0..1000).map(|_| (sleep(Duration::from_millis(2)), time(&mut *once)).1).collect(),
             )
         };
-        let library =
-            alone(&mut || assert!(ask(7).ready_blocking(Instant::now() + PATIENCE).is_ok()));
+        let once = || ask(7).ready_blocking(Instant::now() + PATIENCE);
+        eventually("the follower's clock has been checked", || once().is_ok());
+        let library = alone(&mut || drop(once().unwrap()));
         let (mut client, wait) = (plans[1].store().receiver(), Some(PATIENCE.try_into().unwrap()));
         let request = api::CheckRequest {
             reads: vec![read(7, 0)],

@@ -49,8 +49,8 @@ _T = TypeVar("_T")
 
 @final
 class Pending(Generic[_T]):
-    """Something that has yet to happen. Call `wait`, or await it. One that happens many times is
-    iterated, with `for` or `async for`."""
+    """Something that has yet to happen. Call `wait`, or await it, from one thread or task. It gives
+    its result once, and one that happens many times is iterated, with `for` or `async for`."""
 
     def wait(self, timeout: float | None = None) -> _T:
         """Blocks for at most so many seconds, with the interpreter released. It may be called
@@ -607,6 +607,8 @@ class OwnRange(Replica):
 
     def applied(self, index: int) -> None:
         """Reports entries that changed neither the lease nor the range's keys."""
+    def audit(self, index: int, timestamp: int) -> None:
+        """Passes a write that applied to the transport's auditor. Splits need no such call."""
     def leased(self, index: int, lease: OwnLease, floor: int) -> None:
         """Reports a new lease. The floor is the range's, with this entry's, or for a takeover the
         last lease's final expiration."""
