@@ -115,6 +115,6 @@ fn resolved_never_passes_a_lock_whose_command_closes_above_it() {
         let reader = thread::spawn(move || range.check(&Read::at(lock.timestamp)));
         locks.applied(&it.range, &it.state, &[LockChange::Taken(lock)]).unwrap();
         assert!(reader.join().unwrap().is_err());
-        assert_eq!(it.range.closed(), Timestamp(149));
+        assert_eq!(it.range.resolved(), Timestamp(149));
     });
 }
