@@ -24,7 +24,7 @@ type Options struct {
 	MaxClockOffset time.Duration
 	// If set, a transport of any other cluster refuses the node.
 	Cluster string
-	// Whether [Node.Audit] does anything.
+	// Whether [Node.Audit] and [OwnRange.Audit] do anything.
 	Audit bool
 }
 

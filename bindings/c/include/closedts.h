@@ -200,7 +200,7 @@ typedef struct closedts_node_options {
   uint64_t max_clock_offset_nanos;
   // If not null, a transport of any other cluster refuses the node.
   const char *cluster;
-  // Whether `closedts_node_audit` does anything.
+  // Whether `closedts_node_audit` and `closedts_own_audit` do anything.
   bool audit;
 } closedts_node_options;
 

@@ -1,7 +1,7 @@
 //! The C library. `cbindgen.toml` has the conventions that head the generated header.
 //!
-//! All of its `unsafe` is in three modules: [`pointers`] for what the caller passes, [`values`] for
-//! Rust values that the caller stores, and [`handles`] for those that the library does.
+//! All of its `unsafe` is in three modules: `pointers` for what the caller passes, `values` for
+//! Rust values that the caller stores, and `handles` for those that the library does.
 #![allow(non_camel_case_types, reason = "they are C's names")]
 
 mod call;

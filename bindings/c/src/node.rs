@@ -22,7 +22,7 @@ pub struct closedts_node_options {
     pub max_clock_offset_nanos: u64,
     /// If not null, a transport of any other cluster refuses the node.
     pub cluster: Text,
-    /// Whether `closedts_node_audit` does anything.
+    /// Whether `closedts_node_audit` and `closedts_own_audit` do anything.
     pub audit: bool,
 }
 
