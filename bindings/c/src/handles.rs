@@ -77,7 +77,7 @@ struct Cache(Vec<u64>);
 /// The sole use of an object. Dropping it gives the object back, or frees its slot if it has been taken.
 struct Claim(&'static Slot, closedts_handle);
 
-#[inline]
+#[inline(always)]
 pub(crate) fn insert(object: Object) -> Result<closedts_handle, Failure> {
     let cached = CACHE.try_with(|cache| cache.borrow_mut().0.pop()).ok().flatten();
     let last = cached.map_or_else(take_free, Ok)?;
